@@ -1,0 +1,103 @@
+"""Runs the programs under test, from the build folder that TRACEWIRE_BUILD names."""
+
+import os
+import re
+import signal
+import subprocess
+import threading
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+BUILD = Path(os.environ.get("TRACEWIRE_BUILD", ROOT / "build")).resolve()
+TRACEWIRED = BUILD / "daemon" / "tracewired"
+HANDLERS = ROOT / "tests" / "handlers"
+PLUGIN_INCLUDES = [f"-I{ROOT / folder / 'include'}" for folder in ("wire", "host")]
+PATIENCE = 30  # Seconds after which a wait counts as a hang.
+
+
+def plugin(name):
+    """The built form of tests/plugins/NAME.cpp."""
+    return BUILD / "tests" / "plugins" / f"{name}.so"
+
+
+def compile_plugin(source, *flags, compiler="c++"):
+    target = source.with_suffix(".so")
+    command = [compiler, "-shared", "-fPIC", "-g", *PLUGIN_INCLUDES, *flags, source, "-o", target]
+    subprocess.run(command, check=True)
+    return target
+
+
+class Daemon:
+    """A running `tracewired`. It gets a free loopback port unless `listen` says otherwise."""
+
+    def __init__(self, *arguments, listen=("tcp://127.0.0.1:0",), program=TRACEWIRED, **options):
+        command = [program, *arguments, *(word for url in listen for word in ("--listen", url))]
+        self.process = subprocess.Popen(
+            [str(word) for word in command],
+            stdin=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            **options,
+        )
+        self._lines = []
+        self._ended = False
+        self._changed = threading.Condition()
+        self._reader = threading.Thread(target=self._read_log, daemon=True)
+        self._reader.start()
+        try:
+            self.urls = [
+                self.wait_for_log(r"(?m)^listening on (.+)$", count=n + 1)[1]
+                for n in range(max(len(listen), 1))
+            ]
+        except BaseException:
+            self.stop()
+            raise
+        self.url = self.urls[0]
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+
+    @property
+    def pid(self):
+        return self.process.pid
+
+    @property
+    def log(self):
+        with self._changed:
+            return "".join(self._lines)
+
+    def wait_for_log(self, pattern, count=1):
+        """Waits until the log matches `pattern` `count` times, and gives that match."""
+
+        def matches():
+            return list(re.finditer(pattern, self.log))
+
+        with self._changed:
+            self._changed.wait_for(lambda: self._ended or len(matches()) >= count, PATIENCE)
+            found = matches()
+        assert len(found) >= count, f"no {pattern!r} in the daemon's log:\n{self.log[-8000:]}"
+        return found[count - 1]
+
+    def stop(self):
+        """Ends the daemon, and fails if it hung or a sanitizer spoke up."""
+        self.process.send_signal(signal.SIGTERM)
+        try:
+            self.process.wait(PATIENCE)
+        finally:
+            self.process.kill()
+            self.process.wait()
+            self._reader.join(PATIENCE)
+        report = re.search(r"ERROR: \w+Sanitizer|runtime error:", self.log)
+        assert not report, self.log[max(report.start() - 200, 0) :][:8000]
+
+    def _read_log(self):
+        with self.process.stderr as stream:
+            for line in stream:
+                with self._changed:
+                    self._lines.append(line.decode(errors="backslashreplace"))
+                    self._changed.notify_all()
+        with self._changed:
+            self._ended = True
+            self._changed.notify_all()
