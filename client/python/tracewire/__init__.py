@@ -1,3 +1,87 @@
-"""Call Python and C++ on a Linux board, and get the real error back."""
+"""Call Python and C++ on a Linux board, and get the real error back.
+
+Handlers import this package too, on boards that lack the client's dependencies. So each name is
+loaded when it is first used.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
+
+__all__ = [
+    "AccessDenied",
+    "ArgumentError",
+    "Board",
+    "Cancelled",
+    "Crashed",
+    "DeadlineExceeded",
+    "Device",
+    "Interrupted",
+    "LimitExceeded",
+    "NoSuchFunction",
+    "Overloaded",
+    "RemoteError",
+    "ReturnError",
+    "Scalar",
+    "Skipped",
+    "Tensor",
+    "TensorSpec",
+    "TransportError",
+    "Unreachable",
+    "call",
+    "connect",
+    "dump_error",
+    "error_class",
+    "error_from_text",
+    "function",
+    "load_error",
+]
+
+if TYPE_CHECKING:
+    from . import aio as aio
+    from ._client.blocking import Board, connect
+    from ._errors import (
+        AccessDenied,
+        ArgumentError,
+        Cancelled,
+        Crashed,
+        DeadlineExceeded,
+        LimitExceeded,
+        NoSuchFunction,
+        Overloaded,
+        RemoteError,
+        ReturnError,
+        Skipped,
+        TransportError,
+        Unreachable,
+        dump_error,
+        error_class,
+        error_from_text,
+        load_error,
+    )
+    from ._handlers import Interrupted, Scalar, TensorSpec, call, function
+    from ._tensor import Tensor
+    from ._values import Device
+else:
+    _HOMES = {
+        **dict.fromkeys(__all__, "._errors"),
+        **dict.fromkeys(["Board", "connect"], "._client.blocking"),
+        **dict.fromkeys(["Interrupted", "Scalar", "TensorSpec", "call", "function"], "._handlers"),
+        "Tensor": "._tensor",
+        "Device": "._values",
+    }
+
+    def __getattr__(name):
+        from importlib import import_module
+
+        if name == "aio":
+            return import_module(".aio", __name__)
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(_HOMES[name], __name__), name)
+        return value
+
+    def __dir__():
+        return [*__all__, "__version__", "aio"]

@@ -1,0 +1,205 @@
+"""Tensors: from numpy arrays and buffers to plain row-major bytes, and back.
+
+Elements that are already contiguous and little-endian are never copied, in either direction.
+numpy is optional; `Tensor` stands in where it is missing or cannot hold a tensor.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+import struct
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+INT, UINT, FLOAT, BFLOAT, COMPLEX, BOOL = 0, 1, 2, 4, 5, 6  # DLPack's type codes.
+MAX_RANK = 2**16 - 1
+
+# For each type code and width: the dtype's name, and the struct format of its numbers.
+_DTYPES = {
+    (BOOL, 8): ("bool", "?"),
+    (INT, 8): ("int8", "b"),
+    (INT, 16): ("int16", "h"),
+    (INT, 32): ("int32", "i"),
+    (INT, 64): ("int64", "q"),
+    (UINT, 8): ("uint8", "B"),
+    (UINT, 16): ("uint16", "H"),
+    (UINT, 32): ("uint32", "I"),
+    (UINT, 64): ("uint64", "Q"),
+    (FLOAT, 16): ("float16", "e"),
+    (FLOAT, 32): ("float32", "f"),
+    (FLOAT, 64): ("float64", "d"),
+    (BFLOAT, 16): ("bfloat16", "f"),
+    (COMPLEX, 64): ("complex64", "f"),
+    (COMPLEX, 128): ("complex128", "d"),
+}
+DTYPE_CODES = {name: key for key, (name, _) in _DTYPES.items()}
+_NUMPY_CODES = {"b": BOOL, "i": INT, "u": UINT, "f": FLOAT, "c": COMPLEX}
+_BUFFER_CODES = {
+    "?": BOOL,
+    **dict.fromkeys("bhilqn", INT),
+    **dict.fromkeys("BHILQNc", UINT),
+    **dict.fromkeys("efd", FLOAT),
+    **dict.fromkeys(["Zf", "Zd", "F", "D"], COMPLEX),
+}
+
+
+class RawTensor(NamedTuple):
+    """A tensor as it travels. `data` is a flat view of little-endian bytes in row-major order."""
+
+    code: int
+    bits: int
+    shape: tuple[int, ...]
+    data: memoryview
+
+
+class Tensor:
+    """A dense array that needs no numpy: `Tensor(array.array("f", range(6)), "float32", (2, 3))`.
+
+    `data` is any contiguous buffer of little-endian elements in row-major order; it is not copied.
+    Without a `shape`, the tensor has one dimension.
+    """
+
+    __module__ = "tracewire"
+    __slots__ = ("_raw",)
+
+    def __init__(self, data: Any, dtype: str, shape: Iterable[int] | None = None) -> None:
+        if dtype not in DTYPE_CODES:
+            raise ValueError(f"unknown dtype {dtype!r}; there are {', '.join(DTYPE_CODES)}")
+        code, bits = DTYPE_CODES[dtype]
+        view = _flat(memoryview(data))
+        sizes = (len(view) * 8 // bits,) if shape is None else tuple(map(operator.index, shape))
+        _check(code, bits, sizes, len(view))
+        self._raw = RawTensor(code, bits, sizes, view)
+
+    @property
+    def dtype(self) -> str:
+        """The elements' type, by numpy's name for it: `float32`, `bfloat16`, `bool`."""
+        return _DTYPES[self._raw.code, self._raw.bits][0]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The size of each dimension."""
+        return self._raw.shape
+
+    @property
+    def data(self) -> memoryview:
+        """The elements' bytes."""
+        return self._raw.data
+
+    def tolist(self) -> Any:
+        """The elements as nested lists of Python numbers; with no dimensions, the one number."""
+        code, bits, shape, data = self._raw
+        if code == BFLOAT:  # It is the upper half of a float32.
+            wide = bytearray(2 * len(data))
+            wide[2::4], wide[3::4] = bytes(data[::2]), bytes(data[1::2])
+            data = memoryview(wide)
+        items = [item for (item,) in struct.iter_unpack("<" + _DTYPES[code, bits][1], data)]
+        if code == COMPLEX:
+            items = list(map(complex, items[::2], items[1::2]))
+        counts = [1]
+        for size in shape:
+            counts.append(counts[-1] * size)
+        for size, count in zip(reversed(shape), reversed(counts[:-1])):
+            items = [items[row * size : (row + 1) * size] for row in range(count)]
+        return items[0]
+
+    def __eq__(self, other: object) -> bool:
+        return self._raw == other._raw if isinstance(other, Tensor) else NotImplemented
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Tensor, (bytearray(self.data), self.dtype, self.shape)
+
+    def __repr__(self) -> str:
+        return f"<tracewire.Tensor {self.dtype}{list(self.shape)}>"
+
+
+def make_tensor(code: int, bits: int, shape: Sequence[int], buffer: Any) -> object:
+    """A numpy array over `buffer` if numpy can hold it, else a Tensor. ValueError if it is none."""
+    view = _flat(memoryview(buffer))
+    _check(code, bits, shape, len(view))
+    name = _DTYPES[code, bits][0]
+    numpy = _numpy()
+    if numpy is not None:
+        try:
+            dtype = numpy.dtype(name)
+            if sys.byteorder == "big":
+                dtype = dtype.newbyteorder("<")
+            return numpy.frombuffer(view, dtype).reshape(shape)
+        except (TypeError, ValueError, OverflowError):
+            pass  # numpy bounds rank and sizes, and knows bfloat16 only once ml_dtypes is imported.
+    return Tensor(view, name, shape)
+
+
+def from_numpy(array: Any, numpy: Any) -> RawTensor:
+    dtype = array.dtype
+    code = BFLOAT if dtype.type.__name__ == "bfloat16" else _NUMPY_CODES.get(dtype.kind)
+    bits = dtype.itemsize * 8
+    if code is None or (code, bits) not in _DTYPES:
+        raise TypeError(f"cannot send an array of dtype {dtype}; a tensor holds numbers or bools")
+    if type(array) is not numpy.ndarray and hasattr(array, "mask"):
+        raise TypeError("cannot send a masked array; send its filled() values, or data and mask")
+    if dtype.byteorder == ">" or sys.byteorder == "big":
+        dtype = dtype.newbyteorder("<")
+    dense = numpy.asarray(array, dtype, order="C")
+    return RawTensor(code, bits, array.shape, memoryview(dense.reshape(-1).view("u1")))
+
+
+def from_buffer(view: memoryview) -> RawTensor:
+    code = _BUFFER_CODES.get(view.format.lstrip("@=<>!"))
+    bits = view.itemsize * 8
+    if code is None or (code, bits) not in _DTYPES:
+        raise TypeError(f"cannot send a buffer of format {view.format!r}; a tensor holds numbers")
+    data = _flat(view) if view.c_contiguous else memoryview(view.tobytes())
+    raw = RawTensor(code, bits, tuple(view.shape or ()), data)
+    order = view.format[0]
+    return swapped(raw) if order in ">!" or (order != "<" and sys.byteorder == "big") else raw
+
+
+def swapped(raw: RawTensor) -> RawTensor:
+    """A copy with each number's bytes reversed."""
+    from array import array
+
+    width = raw.bits // (16 if raw.code == COMPLEX else 8)
+    numbers = array({1: "B", 2: "H", 4: "I", 8: "Q"}[width])
+    numbers.frombytes(raw.data)
+    numbers.byteswap()
+    return raw._replace(data=_flat(memoryview(numbers)))
+
+
+def is_dtype(code: int, bits: int) -> bool:
+    return (code, bits) in _DTYPES
+
+
+def _flat(view: memoryview) -> memoryview:
+    if not view.c_contiguous:
+        raise ValueError("a tensor's buffer must be contiguous and in row-major order")
+    return view.cast("B") if view.nbytes else memoryview(bytearray())
+
+
+def _check(code: int, bits: int, shape: Sequence[int], size: int) -> None:
+    if (code, bits) not in _DTYPES:
+        raise ValueError(f"no tensor has elements of type code {code} and {bits} bits")
+    if len(shape) > MAX_RANK:
+        raise ValueError(f"a tensor has at most {MAX_RANK} dimensions, not {len(shape)}")
+    needed = bits // 8
+    for dimension in shape:
+        if not 0 <= dimension < 2**64:
+            raise ValueError(f"a tensor cannot have a dimension of {dimension}")
+        needed = min(needed * dimension, 2**64)
+    if needed != size:
+        sizes = ", ".join([*map(str, shape[:16]), *["..."] * (len(shape) > 16)])
+        raise ValueError(
+            f"a {_DTYPES[code, bits][0]} tensor of shape [{sizes}] takes "
+            f"{needed if needed < 2**64 else 'at least 2**64'} bytes, but has {size}"
+        )
+
+
+@functools.cache
+def _numpy() -> Any:
+    try:
+        import numpy
+    except ImportError:
+        return None
+    return numpy
