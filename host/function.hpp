@@ -1,0 +1,174 @@
+// host/function.hpp: what a function is to the process that serves it, and the other way round.
+//
+// A worker implements Call and Server; so does the daemon, for inline plugins. The plugin loader
+// and the Python host implement Function and Task. Errors are error frames (docs/protocol.md), and
+// whoever makes one gives it an id, and its frames their `host` and `call`.
+#pragma once
+
+#include "host/signature.hpp"
+#include "wire/error.hpp"
+
+#include <poll.h>
+#include <pthread.h>
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace tracewire::host {
+
+class Function;
+
+// The outcome of a call: one of the two is null. The views last until it returns.
+using Reply = std::function<void(const tw_value* error, const tw_value* result)>;
+
+// One call, as its function sees it. All but stop_requested() and ended() are for the serving
+// thread, or for a thread that it is waiting on. Nothing here throws.
+class Call {
+public:
+  virtual ~Call() = default;
+
+  [[nodiscard]] virtual const Function& function() const = 0;
+
+  // A call ends with one finish() or fail(); later ones do nothing. finish() checks the result
+  // against the signature, and fails the call if it does not fit. A stream finishes with nil.
+  virtual void finish(const tw_value& result) = 0;
+  virtual void fail(const tw_value& error) = 0;
+  void fail(const Value& error) {
+    detail::Arena arena;
+    fail(detail::to_view(error, arena));
+  }
+  // A stream's next item, checked likewise.
+  virtual void emit(const tw_value& item) = 0;
+
+  [[nodiscard]] virtual bool ended() const = 0;
+  // Whether the caller gave up or ran out of time. Never for a function that is not interruptible.
+  [[nodiscard]] virtual bool stop_requested() const = 0;
+};
+
+// The part of a call that goes on after Function::start() has returned: a stream, or a coroutine.
+// It is destroyed on the serving thread once the call has ended, never from inside a method of
+// Call.
+class Task {
+public:
+  virtual ~Task() = default;
+
+  // Streams only: leads to exactly one emit(), finish() or fail(), now or from Runtime::wait().
+  virtual void resume() {}
+  // On the serving thread, at most once, and not while the task runs: unwinds it, which ends the
+  // call now or from Runtime::wait(). Also comes after emit() has failed the call.
+  virtual void stop() = 0;
+
+  // These two may be called from any thread.
+  // The thread that holds the task's stack, if it has one of its own.
+  [[nodiscard]] virtual std::optional<pthread_t> thread() const { return std::nullopt; }
+  // Where a suspended coroutine or generator stands, oldest first; empty while it runs. May wait
+  // briefly for the interpreter, but not for ever.
+  [[nodiscard]] virtual Value::List frames() { return {}; }
+};
+
+struct Traits {
+  std::string name;  // `sensor.read`
+  std::string doc;
+  std::string language;  // `python` or `native`
+  bool stream = false;
+  bool async = false;
+  bool interruptible = true;
+};
+
+class Function {
+public:
+  Function(Traits traits, Signature signature)
+      : traits(std::move(traits)), signature(std::move(signature)) {}
+  virtual ~Function() = default;
+
+  // A plain function ends the call before it returns, and gives no task. A stream or coroutine runs
+  // none of the handler's code here. `arguments` fit the signature; their views, and the callbacks
+  // among them, are valid until the call ends. May be called from any thread. Never throws.
+  virtual std::unique_ptr<Task> start(const std::shared_ptr<Call>& call,
+                                      const Arguments& arguments) const = 0;
+
+  // As `tw.functions` gives it.
+  [[nodiscard]] Value describe() const;
+
+  const Traits traits;
+  const Signature signature;
+};
+
+// Filled while loading and only read afterwards.
+class Table {
+public:
+  // Throws a wire::Failure that names `origin` and the earlier one if the name is taken, or if it
+  // starts with `tw.` or has a `/`.
+  void add(std::unique_ptr<Function> function, const std::string& origin);
+  [[nodiscard]] const Function* find(std::string_view name) const;
+  [[nodiscard]] Value::List describe() const;
+
+private:
+  struct Entry {
+    std::unique_ptr<Function> function;
+    std::string origin;
+  };
+  std::map<std::string, Entry, std::less<>> entries_;
+};
+
+// What the serving process does for its functions. Any thread may call; nothing throws.
+class Server {
+public:
+  virtual ~Server() = default;
+
+  [[nodiscard]] virtual const std::string& host() const = 0;
+  [[nodiscard]] virtual wire::Detail detail() const = 0;
+
+  // Calls any function and replies before returning. `parent` is the call on whose behalf; if null,
+  // it is the one that the serving thread is running, if any. Other handlers may run on this thread
+  // meanwhile, so hold no interpreter lock. Callbacks among the arguments run on this thread.
+  virtual void call(Call* parent, std::string_view name, const tw_value& args,
+                    const tw_value& kwargs, const Reply& reply) = 0;
+  // The same without waiting: the arguments are copied at once, and `reply` and the callbacks run
+  // later, on the serving thread and outside Runtime::wait(). Gives what cancels the call.
+  virtual std::function<void()> call_async(Call* parent, std::string_view name,
+                                           const tw_value& args, const tw_value& kwargs,
+                                           Reply reply) = 0;
+
+  // The innermost call whose start() or resume() is on this thread's stack, if any.
+  [[nodiscard]] virtual Call* running() const = 0;
+
+  // While a caller watches the output: returns once the daemon has read all that was written to
+  // standard output and standard error. Call it around a write to standard error, to keep the
+  // order.
+  virtual void settle_output() = 0;
+};
+
+// An embedded language.
+class Runtime {
+public:
+  virtual ~Runtime() = default;
+
+  // Adds the file's functions. Throws a wire::Failure with the error that importing it raised.
+  virtual void load(const std::string& path, Table& table) = 0;
+
+  // On the serving thread, in place of poll(): lets coroutines run until one of `fds` is ready, or
+  // for one turn if not `block`. Sets no `revents`. Returns false at once, and cheaply, if there
+  // has never been a coroutine. Nested when a coroutine makes a blocking call.
+  virtual bool wait(std::span<const pollfd> fds, bool block) = 0;
+
+  // Any thread; never waits. If Server::running() on the serving thread is asked to stop and is
+  // written in this language, raises in it, even in a sleep or on a lock.
+  virtual void interrupt() = 0;
+
+  // Any thread. The frames in this language on `thread`, oldest first, one list for each call of a
+  // handler. Sends no signal, and waits at most briefly for the interpreter.
+  virtual std::vector<Value::List> stack(pthread_t thread) = 0;
+  // Writes the calling thread's frames as faulthandler does. Safe in a signal handler.
+  virtual void dump_stack(int fd) noexcept = 0;
+
+  // Before the process exits in good order: runs exit handlers and flushes.
+  virtual void shut_down() = 0;
+};
+
+}  // namespace tracewire::host

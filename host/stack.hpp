@@ -1,0 +1,47 @@
+// host/stack.hpp: the stack of a handler that crashed or is stuck, in both languages.
+//
+// Stacks come as frames of docs/protocol.md, oldest first, in call order, with source lines where
+// the files can be read, and without the frames of tracewire, the interpreter's loop or libc's
+// start-up.
+#pragma once
+
+#include "host/function.hpp"
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tracewire::host {
+
+// Runs `body` as the handler of `function`. Whoever calls start() or resume() does it in here: it
+// marks where this call's frames begin on the thread's stack.
+void run_marked(const Function& function, const std::function<void()>& body);
+
+// Once in a worker, on the serving thread, before anything is loaded. From then on a fatal signal
+// or std::terminate on any thread writes a report to `fd`, a file, and the process still dies of
+// its signal. A forked child writes none.
+void report_crashes_to(int fd);
+// Adds this language's frames to reports and stacks.
+void set_stack_runtime(Runtime* runtime);
+
+struct Crash {
+  std::optional<std::uint64_t> address;
+  std::string call;    // The innermost on the thread that died; empty if none.
+  std::string reason;  // What else is known: "stack overflow", or what std::terminate was for.
+  Value::List traceback;
+};
+// In the daemon, on any thread; may take a while. `report` is untrusted, and may be empty or cut.
+Crash read_crash(std::string_view report, const std::string& host);
+
+// Where `thread` of this process stands, from another thread. With `native`, it is sent a signal,
+// which can cut a system call short; without, a native handler shows as one frame with its name.
+// Gives what it has after a quarter of a second.
+Value::List take_stack(pthread_t thread, bool native, const std::string& host);
+
+// Reads what Runtime::dump_stack() wrote, and gives it as Runtime::stack() would. A frame of a file
+// under `/tracewire/_` is tracewire's own: it is dropped, and a run of them parts two handlers.
+std::vector<Value::List> parse_python_dump(std::string_view dump);
+
+}  // namespace tracewire::host

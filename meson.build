@@ -1,0 +1,24 @@
+project(
+  'tracewire', 'cpp',
+  version: '0.1.0',
+  license: 'Apache-2.0',
+  meson_version: '>=1.0',
+  default_options: ['cpp_std=c++20', 'buildtype=debugoptimized', 'warning_level=2'],
+)
+add_project_arguments('-DTRACEWIRE_VERSION="@0@"'.format(meson.project_version()), language: 'cpp')
+
+cpp = meson.get_compiler('cpp')
+pkgconfig = import('pkgconfig')
+root_include = include_directories('.')
+threads_dep = dependency('threads')
+fmt_dep = dependency('fmt')
+# Only its packer is used, which is all in the headers.
+msgpack_dep = dependency('msgpack-c', 'msgpack').partial_dependency(compile_args: true, includes: true)
+
+subdir('wire')
+subdir('host')
+subdir('pyhost')
+subdir('client/cpp')
+if get_option('tests').allowed()
+  subdir('tests')
+endif

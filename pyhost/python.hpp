@@ -1,0 +1,20 @@
+// pyhost/python.hpp: embedded CPython. This header needs no Python.h.
+#pragma once
+
+#include "host/function.hpp"
+
+#include <memory>
+#include <string>
+
+namespace tracewire::pyhost {
+
+struct Settings {
+  std::string package;  // The folder of the `tracewire` package, which wins over any other copy.
+  std::string venv;     // May be empty.
+};
+
+// Starts the interpreter, once, on the serving thread, and returns with its lock released. Throws a
+// wire::Failure that says why it cannot start.
+std::unique_ptr<host::Runtime> start_python(const Settings& settings, host::Server& server);
+
+}  // namespace tracewire::pyhost

@@ -1,0 +1,16 @@
+catch2_dep = dependency('catch2', required: get_option('tests'))
+if not catch2_dep.found()
+  subdir_done()
+endif
+catch2_main_dep = declare_dependency(
+  link_with: static_library(
+    'catch2_main', 'catch2_main.cpp', dependencies: catch2_dep, override_options: ['optimization=0'],
+  ),
+  dependencies: catch2_dep,
+)
+# Test code runs briefly and compiles slowly.
+test_options = ['optimization=0']
+
+subdir('plugins')
+subdir('host')
+subdir('sdk')

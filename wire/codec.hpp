@@ -1,0 +1,70 @@
+// wire/codec.hpp: values to and from their bytes.
+//
+// Every function throws a Failure that names where the offending value sits, such as
+// `result["rows"][3]: …` or `argument 2[0]: …`. The caller adds the function's name.
+#pragma once
+
+#include "wire/limits.hpp"
+
+#include <tracewire/value.hpp>
+
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tracewire::wire {
+
+using detail::Arena;
+using detail::Buffer;
+
+struct Encoding {
+  Limits limits{};
+  bool plain = false;  // Tuples become arrays, and lone surrogates are refused.
+  // Gathers the callbacks, in index order. Where it is null, a callback cannot be sent.
+  std::vector<tw_callback>* callbacks = nullptr;
+};
+
+// `[args, kwargs]`, of a list and a map. Refuses with ArgumentError or LimitExceeded.
+Buffer encode_arguments(const tw_value& args, const tw_value& kwargs, const Encoding& how = {});
+// Refuses with ReturnError or LimitExceeded. `what` is how the refusal calls the value.
+Buffer encode_result(const tw_value& result, const Encoding& how = {},
+                     std::string_view what = "result");
+// Never refuses: text that is no UTF-8 is escaped, and a frame that is too large or too deep is
+// sent as its kind, the start of its message and a `cut`.
+Buffer encode_error(const tw_value& error);
+Buffer encode_error(const Value& error);
+// For values of our own making. Text that is no UTF-8 is escaped.
+Buffer encode(const Value& value);
+
+struct Decoding {
+  Limits limits{};
+  // The callback with this index. Where it is empty, a callback is refused.
+  std::function<tw_callback(std::uint32_t)> callback{};
+};
+
+// Decoded values, with the memory that their views point to.
+struct Document {
+  Buffer bytes;
+  Arena arena;
+  tw_value root{};
+};
+
+// The root is a list of two: the arguments, a list, and the keywords, a map with string keys.
+// Refuses with ArgumentError or LimitExceeded.
+Document decode_arguments(Buffer body, const Decoding& how = {});
+// Refuses with ReturnError or LimitExceeded.
+Document decode_result(Buffer body, const Decoding& how = {});
+// Never refuses: what is no error frame becomes one that says so, and keeps a plain string's text.
+Value decode_error(std::string_view bytes);
+// Refuses as decode_result does.
+Value decode(std::string_view bytes);
+
+// `float32`, say; empty if no tensor has this code with these bits.
+std::string dtype_name(unsigned code, unsigned bits);
+// A short form for messages: `str "x"`, `int 3`, `list of 2`, `tensor float32[2, 3]`.
+std::string describe(const tw_value& value);
+// A step of a path into a map: `["rows"]` or `[3]`.
+std::string path_step(const tw_value& key);
+
+}  // namespace tracewire::wire

@@ -1,0 +1,200 @@
+// Bytes to values. Strings, bytes and aligned tensors are views of the bytes, not copies.
+#include <fmt/core.h>
+
+#include "wire/codec.hpp"
+#include "wire/error.hpp"
+#include "wire/extension.hpp"
+#include "wire/token.hpp"
+
+namespace tracewire::wire {
+namespace {
+
+using namespace detail;
+
+class Reader {
+public:
+  Reader(Document& document, const Decoding& how)
+      : document_(document), arena_(document.arena), how_(how), cursor_(document.bytes.bytes()) {}
+
+  // `depth` is how many arrays and maps lie around the value.
+  tw_value read(std::uint64_t depth) {
+    const Token token = cursor_.next();
+    switch (token.type) {
+      case Type::boolean:
+        return bool_view(token.number != 0);
+      case Type::integer:
+        return uint_view(token.number);
+      case Type::negative:
+        return int_view(static_cast<std::int64_t>(token.number));
+      case Type::real:
+        return float_view(token.real());
+      case Type::string:
+        return read_text(cursor_.take(token.number));
+      case Type::bytes:
+        return text_view(cursor_.take(token.number), TW_BYTES);
+      case Type::ext:
+        return read_extension(token.ext, cursor_.take(token.number));
+      case Type::array:
+      case Type::map:
+        if (depth >= how_.limits.max_nesting)
+          throw Refusal{"nested too deep", "max_nesting", how_.limits.max_nesting};
+        return read_items(token, depth + 1, false);
+      default:
+        return nil_view();
+    }
+  }
+
+  tw_value read_arguments() {
+    const auto expect = [this](Type type) {
+      const Token token = cursor_.next();
+      if (token.type != type) throw Refusal{"expected a list, and a map of keywords"};
+      return token;
+    };
+    if (expect(Type::array).number != 2) throw Refusal{"expected a list, and a map of keywords"};
+    auto* pair = arena_.allocate<tw_value>(2);
+    pair[0] = read_items(expect(Type::array), 2, true);
+    pair[1] = read_items(expect(Type::map), 2, true);
+    return items_view(TW_LIST, pair, 2);
+  }
+
+  void expect_end() const {
+    if (!cursor_.rest().empty())
+      throw Refusal{fmt::format("{} stray bytes follow the value", cursor_.rest().size())};
+  }
+
+private:
+  static tw_value read_text(std::string_view text) {
+    if (const auto bad = first_bad_byte(text, true))
+      throw Refusal{fmt::format("byte {} (0x{:02x}) of a string is not UTF-8; send it as bytes",
+                                *bad, static_cast<unsigned char>(text[*bad]))};
+    return text_view(text);
+  }
+
+  bool take_tuple_mark() {
+    const Token token = cursor_.peek();
+    if (token.type != Type::ext || token.ext != tuple_mark) return false;
+    cursor_.skip();
+    return true;
+  }
+
+  tw_value read_items(const Token& token, std::uint64_t depth, bool arguments) {
+    const bool map = token.type == Type::map;
+    const bool tuple = !map && token.number > 0 && take_tuple_mark();
+    const std::uint64_t count = token.children() - (tuple ? 1 : 0);
+    values_ += count;
+    if (values_ * decoded_bytes_per_value > how_.limits.max_decoded_bytes)
+      throw Refusal{"too many values", "max_decoded_bytes", how_.limits.max_decoded_bytes};
+    if (values_ > document_.bytes.size()) throw Refusal{"more values are declared than sent"};
+
+    auto* items = arena_.allocate<tw_value>(static_cast<std::size_t>(count));
+    std::size_t i = 0;
+    try {
+      for (; i < count; ++i) {
+        items[i] = read(depth);
+        if (arguments && map && i % 2 == 0 && items[i].kind != TW_STRING)
+          throw Refusal{"a keyword is a string, not " + describe(items[i])};
+      }
+    } catch (Refusal& refusal) {
+      if (map && i % 2 == 0) throw;
+      if (arguments)
+        refusal.raise("ArgumentError", map ? argument_name(items[i - 1]) : argument_name(i));
+      refusal.path.insert(0, map ? path_step(items[i - 1]) : fmt::format("[{}]", i));
+      throw;
+    }
+    return items_view(map ? TW_MAP : tuple ? TW_TUPLE : TW_LIST, items, map ? i / 2 : i);
+  }
+
+  tw_value read_extension(std::int8_t type, std::string_view payload) {
+    if (type == tensor_ext) return read_tensor(payload);
+    if (type == complex_ext && payload.size() == 2 * sizeof(double)) {
+      std::array<double, 2> pair{};
+      std::memcpy(pair.data(), payload.data(), payload.size());
+      return complex_view(pair[0], pair[1], arena_);
+    }
+    if (type == callback_ext && payload.size() == sizeof(std::uint32_t)) {
+      if (!how_.callback) throw Refusal{"a callable cannot be passed here"};
+      std::uint32_t index = 0;
+      std::memcpy(&index, payload.data(), sizeof index);
+      return callback_view(&(*arena_.allocate<tw_callback>(1) = how_.callback(index)));
+    }
+    throw Refusal{
+        fmt::format("msgpack extension {} with {} bytes is no value", type, payload.size())};
+  }
+
+  tw_value read_tensor(std::string_view payload) {
+    TensorHeader header{};
+    if (payload.size() >= sizeof header) std::memcpy(&header, payload.data(), sizeof header);
+    const std::size_t shape_bytes = header.rank * sizeof(std::int64_t);
+    const std::uint64_t start = std::uint64_t{header.padding} + sizeof header + shape_bytes;
+    if (payload.size() < start) throw Refusal{"a tensor ends inside its header"};
+    auto* shape = arena_.allocate<std::int64_t>(header.rank);
+    if (header.rank > 0) std::memcpy(shape, payload.data() + sizeof header, shape_bytes);
+
+    const std::string_view elements = payload.substr(static_cast<std::size_t>(start));
+    const auto offset = static_cast<std::size_t>(elements.data() - document_.bytes.data());
+    tw_tensor& tensor = *arena_.allocate<tw_tensor>(1);
+    tensor = {document_.bytes.data() + offset,
+              elements.size(),
+              shape,
+              document_.bytes.owner(),
+              header.rank,
+              header.code,
+              header.bits};
+    if (std::string problem = tensor_problem(tensor); !problem.empty())
+      throw Refusal{std::move(problem)};
+    if (offset % Buffer::alignment != 0) {
+      const Buffer& aligned = arena_.keep(Buffer(elements));
+      tensor.data = aligned.data();
+      tensor.owner = aligned.owner();
+    }
+    return tensor_view(&tensor);
+  }
+
+  Document& document_;
+  Arena& arena_;
+  const Decoding& how_;
+  Cursor cursor_;
+  std::uint64_t values_ = 0;
+};
+
+Document decode_body(Buffer body, const Decoding& how, bool arguments) {
+  Document document{std::move(body), {}};
+  try {
+    Reader reader(document, how);
+    document.root = arguments ? reader.read_arguments() : reader.read(0);
+    reader.expect_end();
+  } catch (const Refusal& refusal) {
+    if (arguments) refusal.raise("ArgumentError", "the arguments");
+    refusal.raise("ReturnError", "result");
+  }
+  return document;
+}
+
+}  // namespace
+
+Document decode_arguments(Buffer body, const Decoding& how) {
+  return decode_body(std::move(body), how, true);
+}
+
+Document decode_result(Buffer body, const Decoding& how) {
+  return decode_body(std::move(body), how, false);
+}
+
+Value decode(std::string_view bytes) { return to_value(decode_result(Buffer(bytes)).root); }
+
+Value decode_error(std::string_view bytes) {
+  try {
+    const Document document = decode_result(Buffer(bytes));
+    const tw_value* kind = find(document.root, "kind");
+    if (kind && kind->kind == TW_STRING && kind->size > 0) return to_value(document.root);
+    if (document.root.kind == TW_STRING && document.root.size > 0)
+      return own_error("RemoteError", text_of(document.root));
+    return own_error("RemoteError",
+                     "the peer's error is no error frame: " + describe(document.root));
+  } catch (const Failure& failure) {
+    return own_error("RemoteError",
+                     fmt::format("the peer's error cannot be read: {}", failure.what()));
+  }
+}
+
+}  // namespace tracewire::wire

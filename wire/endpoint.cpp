@@ -1,0 +1,174 @@
+#include "wire/endpoint.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "wire/error.hpp"
+#include "wire/token.hpp"
+
+namespace tracewire::wire {
+
+void Endpoint::set_limits(const Limits& limits) {
+  limits_ = limits;
+  decoder_.set_limits(limits);
+}
+
+std::optional<Event> Endpoint::next() {
+  while (const auto bytes = decoder_.next()) {
+    auto event =
+        std::visit([this](const auto& message) { return take(message); }, parse_message(*bytes));
+    if (event) return event;
+  }
+  return std::nullopt;
+}
+
+// Makes room for a body and grants all of it, or gives the error that says why not.
+Buffer Endpoint::expect(Side side, Incoming whole, std::uint64_t size) {
+  const char* what = side == Side::request ? "the arguments have" : "the result has";
+  if (size == 0) throw Failure(own_error("ProtocolError", "a body has at least one byte"));
+  if (size > limits_.max_body_bytes)
+    return encode_error(limit_error(fmt::format("{} {} bytes", what, size), "max_body_bytes",
+                                    limits_.max_body_bytes));
+  try {
+    whole.arguments = Buffer(static_cast<std::size_t>(size));
+  } catch (const std::bad_alloc&) {
+    return encode_error(own_error(
+        "LimitExceeded", fmt::format("{} {} bytes, more than there is memory for", what, size)));
+  }
+  write(out_, Credit{side, whole.id, size});
+  const std::pair key(side, whole.id);
+  receives_.insert_or_assign(key, Receive{std::move(whole)});
+  return {};
+}
+
+std::optional<Event> Endpoint::take(const Request& request) {
+  Incoming incoming{request.id, std::string(request.name), request.options, {}};
+  if (request.options.size) {
+    const Buffer error = expect(Side::request, std::move(incoming), *request.options.size);
+    if (!error.empty()) fail(request.id, error);
+    return std::nullopt;
+  }
+  incoming.arguments = Buffer(list_of_two.size() + request.args.size() + request.kwargs.size());
+  char* out = incoming.arguments.data();
+  for (const std::string_view part : {list_of_two, request.args, request.kwargs})
+    out += part.copy(out, part.size());
+  return incoming;
+}
+
+std::optional<Event> Endpoint::take(const Response& response) {
+  stop_sending(Side::request, response.id);
+  receives_.erase({Side::result, response.id});
+  if (!response.error.empty()) return Answer{response.id, Buffer(response.error), {}};
+  return Answer{response.id, {}, Buffer(response.result)};
+}
+
+std::optional<Event> Endpoint::take(const ResultHead& head) {
+  Buffer error = expect(Side::result, {head.id, {}, {}, {}}, head.size);
+  if (error.empty()) return std::nullopt;
+  cancel(head.id);
+  return Answer{head.id, std::move(error), {}};
+}
+
+std::optional<Event> Endpoint::take(const Credit& credit) {
+  for (Send& send : sends_)
+    if (send.side == credit.side && send.id == credit.id)
+      send.credit = std::min<std::uint64_t>(send.credit + credit.bytes, send.body.size());
+  return std::nullopt;
+}
+
+std::optional<Event> Endpoint::take(const Chunk& chunk) {
+  const auto found = receives_.find({chunk.side, chunk.id});
+  if (found == receives_.end()) return std::nullopt;
+  auto& [whole, filled] = found->second;
+  if (chunk.bytes.size() > whole.arguments.size() - filled)
+    throw Failure(own_error("ProtocolError", "the chunks are longer than their body's size"));
+  filled += chunk.bytes.copy(whole.arguments.data() + filled, chunk.bytes.size());
+  if (filled < whole.arguments.size()) return std::nullopt;
+  Incoming done = std::move(whole);
+  receives_.erase(found);
+  if (chunk.side == Side::request) return done;
+  return Answer{done.id, {}, std::move(done.arguments)};
+}
+
+std::optional<Event> Endpoint::take(const Cancel& cancel) {
+  // While a body is on its way, the owner has not seen the call yet, or is done with it.
+  if (receives_.erase({Side::request, cancel.id}) == 0 && !stop_sending(Side::result, cancel.id))
+    return cancel;
+  fail(cancel.id, encode_error(own_error("Cancelled", "the caller gave up during the transfer")));
+  return std::nullopt;
+}
+
+bool Endpoint::stop_sending(Side side, Id id) {
+  return sends_.remove_if([&](const Send& send) { return send.side == side && send.id == id; }) > 0;
+}
+
+bool Endpoint::withholds(Id id) const {
+  return std::any_of(sends_.begin(), sends_.end(), [id](const Send& send) {
+    return send.side == Side::request && send.id == id;
+  });
+}
+
+Id Endpoint::request(std::string_view name, Buffer arguments, Options options) {
+  Request request{.id = ++last_id_, .name = name, .options = options};
+  if (arguments.size() > chunk_bytes) {
+    request.options.size = arguments.size();
+    sends_.push_back({Side::request, request.id, std::move(arguments)});
+  } else {
+    Cursor cursor(arguments.bytes().substr(list_of_two.size()));
+    request.args = cursor.skip();
+    request.kwargs = cursor.rest();
+  }
+  write(out_, request);
+  return request.id;
+}
+
+void Endpoint::cancel(Id id) {
+  stop_sending(Side::request, id);
+  write(out_, Cancel{id});
+}
+
+void Endpoint::answer(Id id, Buffer result) {
+  if (result.size() <= chunk_bytes) return write(out_, Response{id, {}, result.bytes()});
+  write(out_, ResultHead{id, result.size()});
+  sends_.push_back({Side::result, id, std::move(result)});
+}
+
+void Endpoint::fail(Id id, const Buffer& error) { write(out_, Response{id, error.bytes()}); }
+
+void Endpoint::notify(std::string_view name, const Value::List& args) {
+  write(out_, Notification{name, encode(args).bytes()});
+}
+
+std::array<std::string_view, 2> Endpoint::pending() {
+  if (chunk_.empty()) {
+    const auto send =
+        std::find_if(sends_.begin(), sends_.end(), [](const Send& s) { return s.credit > 0; });
+    if (send == sends_.end()) return {out_.bytes(), {}};
+    const auto most = static_cast<std::size_t>(std::min<std::uint64_t>(send->credit, chunk_bytes));
+    chunk_body_ = send->body;
+    chunk_ = chunk_body_.bytes().substr(send->sent, most);
+    write_header(out_, Chunk{send->side, send->id, chunk_});
+    before_chunk_ = out_.size();
+    send->sent += chunk_.size();
+    send->credit -= chunk_.size();
+    if (send->sent == send->body.size()) {
+      sends_.erase(send);
+    } else {
+      sends_.splice(sends_.end(), sends_, send);  // Bodies take turns.
+    }
+  }
+  return {out_.bytes().substr(0, before_chunk_), chunk_};
+}
+
+void Endpoint::written(std::size_t count) {
+  const std::size_t queued = chunk_.empty() ? count : std::min(count, before_chunk_);
+  out_.take(queued);
+  out_.shed();
+  if (chunk_.empty()) return;
+  before_chunk_ -= queued;
+  chunk_.remove_prefix(count - queued);
+  if (chunk_.empty()) chunk_body_ = {};
+}
+
+}  // namespace tracewire::wire
