@@ -1,0 +1,150 @@
+"""What a handler file uses: the mark, the annotations of our own, and calls to other functions.
+
+Every worker imports this, so it imports next to nothing. All but the calls also work outside one.
+"""
+
+from __future__ import annotations
+
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable
+    from typing import Any, TypeVar, overload
+
+    F = TypeVar("F", bound=Callable[..., Any])
+
+if TYPE_CHECKING or sys.version_info < (3, 10):
+    from typing import Union
+
+    Scalar = Union[int, float, bool]
+else:
+    Scalar = int | float | bool
+
+# The attribute of a marked function: for each module that serves it, whether it is interruptible.
+# functools.wraps copies it, so the mark shows through other decorators.
+MARK = "__tracewire_function__"
+# The module and name of each function that was marked where it was defined.
+marked: set[tuple[str, str]] = set()
+# The worker's built-in module, once a worker has started this interpreter.
+worker: Any = None
+
+_DTYPES = (
+    *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
+    *("float16", "bfloat16", "float32", "float64", "complex64", "complex128"),
+)
+
+
+class Interrupted(BaseException):
+    """Raised in a handler whose caller gave up or ran out of time. Clean up, and let it pass."""
+
+    __module__ = "tracewire"
+
+
+class TensorSpec:
+    """What a tensor must be: `Annotated[np.ndarray, TensorSpec(dtype="float32", shape=(None, 3))]`.
+
+    Each part is optional. None in `shape` leaves that dimension free.
+    """
+
+    __module__ = "tracewire"
+    __slots__ = ("dtype", "rank", "shape")
+
+    def __init__(
+        self,
+        *,
+        dtype: Any = None,
+        rank: int | None = None,
+        shape: Iterable[int | None] | None = None,
+    ) -> None:
+        self.dtype = None if dtype is None else dtype_name(dtype)
+        self.rank = None if rank is None else _count(rank, "rank")
+        self.shape = (
+            None
+            if shape is None
+            else tuple(None if size is None else _count(size, "dimension") for size in shape)
+        )
+        if self.shape is not None and self.rank not in (None, len(self.shape)):
+            raise ValueError(f"a tensor of shape {self.shape} cannot have rank {self.rank}")
+
+    def __repr__(self) -> str:
+        parts = {name: getattr(self, name) for name in self.__slots__}
+        given = ", ".join(f"{name}={part!r}" for name, part in parts.items() if part is not None)
+        return f"TensorSpec({given})"
+
+
+def dtype_name(dtype: Any) -> str:
+    """The protocol's name for a name, a numpy dtype or a numpy scalar type."""
+    name = dtype if isinstance(dtype, str) else getattr(dtype, "__name__", None) or str(dtype)
+    if name not in _DTYPES and not isinstance(dtype, str) and "numpy" in sys.modules:
+        name = sys.modules["numpy"].dtype(dtype).name
+    if name not in _DTYPES:
+        raise ValueError(f"unknown dtype {dtype!r}; there are {', '.join(_DTYPES)}")
+    return str(name)
+
+
+def _count(number: object, what: str) -> int:
+    if not isinstance(number, int) or isinstance(number, bool) or number < 0:
+        raise ValueError(f"a tensor's {what} is an int of at least 0, not {number!r}")
+    return number
+
+
+if TYPE_CHECKING:
+
+    @overload
+    def function(handler: F, /, *, interruptible: bool = True) -> F: ...
+    @overload
+    def function(*, interruptible: bool = True) -> Callable[[F], F]: ...
+
+
+def function(handler: Any = None, /, *, interruptible: bool = True) -> Any:
+    """Marks a function to be served. It stays an ordinary function.
+
+    With `interruptible=False` it always runs to its end, even if its caller has given up.
+    """
+    module = sys._getframe(1).f_globals.get("__name__", "")
+    if handler is None:
+        return lambda handler: _mark(handler, module, interruptible)
+    return _mark(handler, module, interruptible)
+
+
+def _mark(handler: Any, module: str, interruptible: bool) -> Any:
+    if not callable(handler) or isinstance(handler, type):
+        raise TypeError(f"tracewire.function marks a function, not {handler!r}")
+    home = getattr(handler, "__module__", None) or module
+    # Its home counts too, for a decorator of the user's own that marks from another file.
+    marks = {home: bool(interruptible), **getattr(handler, MARK, {}), module: bool(interruptible)}
+    try:
+        setattr(handler, MARK, marks)
+    except AttributeError:  # A built-in or a bound method takes no attributes.
+        from functools import partial, update_wrapper
+
+        handler = update_wrapper(partial(handler), handler)
+        setattr(handler, MARK, marks)
+    if home == module:
+        marked.add((module, getattr(handler, "__qualname__", "")))
+    return handler
+
+
+def call(name: str, /, *args: Any, **kwargs: Any) -> Any:
+    """In a handler: calls any function of this daemon or an upstream, in the time that is left."""
+    return _worker("tracewire.call", name).call(name, args, kwargs)
+
+
+async def call_async(name: str, /, *args: Any, **kwargs: Any) -> Any:
+    """In an `async def` handler: like `tracewire.call`, but other coroutines run meanwhile."""
+    _worker("tracewire.aio.call", name)
+    from ._worker.coroutines import call_async
+
+    return await call_async(name, args, kwargs)
+
+
+def _worker(caller: str, name: object) -> Any:
+    if not isinstance(name, str):
+        raise TypeError(f"{caller} takes a function's name first, not {type(name).__name__}")
+    if worker is None:
+        raise RuntimeError(
+            f"{caller}({name!r}) works only in a handler that tracewired runs; "
+            f"elsewhere, use tracewire.connect(url).call({name!r})"
+        )
+    return worker
