@@ -28,8 +28,8 @@ public:
   void check_result(const tw_value& result, std::string_view what = "result") const;
 
   [[nodiscard]] const Value& description() const;
-  // `(channel: int, gain: float = 1.0) -> float`
-  [[nodiscard]] std::string text() const;
+  // `(channel: int, gain: float = 1.0) -> float`; of a stream, `… -> stream[float]`.
+  [[nodiscard]] std::string text(bool stream = false) const;
 
 private:
   struct Compiled;
