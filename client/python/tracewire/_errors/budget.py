@@ -1,0 +1,150 @@
+"""Turns objects into the values of an error frame, and keeps count of the frame's size."""
+
+from __future__ import annotations
+
+from itertools import islice
+
+from .reprs import bounded_repr
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+MAX_FRAME_BYTES = 4 * 1024 * 1024 - 64 * 1024  # Leaves room for what is not counted.
+MAX_VALUE_DEPTH = 32
+MAX_REPR_CHARS = 4096
+BYTES_PER_VALUE = 12  # More than any header or number takes, with a tuple's mark.
+
+
+class Limits:
+    """How much is kept of each part of an error."""
+
+    def __init__(self, *, chars: int, items: int, frames: int, errors: int, depth: int) -> None:
+        self.chars = chars  # In one string.
+        self.items = items  # In one argument list or attribute, at any depth.
+        self.frames = frames  # In one traceback, once repeats are folded.
+        self.errors = errors  # In the whole frame.
+        self.depth = depth  # Of errors inside errors.
+
+
+# An error that does not fit is captured again under the next limits. That cuts its largest parts
+# first, wherever they are, so a huge outer error cannot crowd out its root cause.
+LIMITS = (
+    Limits(chars=256 * 1024, items=10_000, frames=256, errors=1000, depth=64),
+    Limits(chars=16 * 1024, items=1000, frames=128, errors=1000, depth=64),
+    Limits(chars=1024, items=100, frames=32, errors=256, depth=64),
+    Limits(chars=256, items=16, frames=8, errors=16, depth=8),
+)
+
+
+class OverBudget(Exception):
+    """The frame has grown too large under the present limits."""
+
+
+def size_of(text: str) -> int:
+    return BYTES_PER_VALUE + len(text if text.isascii() else text.encode("utf-8", "surrogatepass"))
+
+
+def shorten(text: str, limit: int) -> str:
+    """Keeps both ends: a long message often has its point last."""
+    if len(text) <= limit:
+        return text
+    half = (limit - 64) // 2
+    return f"{text[:half]} [... {len(text) - 2 * half} characters cut ...] {text[-half:]}"
+
+
+class Budget:
+    def __init__(self, limits: Limits) -> None:
+        self.limits = limits
+        self._bytes_left = MAX_FRAME_BYTES
+        self._chars = self._items_left = 0
+        self._was_cut = False
+        self._open: set[int] = set()
+
+    def spend(self, size: int) -> None:
+        self._bytes_left -= size
+        if self._bytes_left < 0:
+            raise OverBudget
+
+    def take(self, value: object, what: str, cut: list[str], *, relayed: bool = False) -> Any:
+        """`value` as it travels. If it is cut, `cut` gains a sentence about `what`.
+
+        What is `relayed` has already met its sender's limits, so it stays whole if the frame fits.
+        """
+        whole = relayed and self.limits is LIMITS[0]
+        self._chars = MAX_FRAME_BYTES if whole else self.limits.chars
+        self._items_left = MAX_FRAME_BYTES if whole else self.limits.items
+        self._was_cut = False
+        taken = self._convert(value, MAX_VALUE_DEPTH)
+        if self._was_cut:
+            sentence = f"{what} was cut to fit"
+            self.spend(size_of(sentence))
+            cut.append(sentence)
+        return taken
+
+    def _convert(self, value: Any, depth: int) -> Any:
+        cls = type(value)
+        if issubclass(cls, str):
+            return self._text(str.__str__(value))
+        self.spend(BYTES_PER_VALUE)
+        if value is None or cls is bool:
+            return value
+        if issubclass(cls, int):
+            number = int.__index__(value)
+            return number if -(2**63) <= number < 2**64 else self._repr(value)
+        if issubclass(cls, float):
+            return float.__float__(value)
+        if issubclass(cls, (bytes, bytearray)):
+            data = bytes(memoryview(value)[: self._chars + 1])
+            self._was_cut |= len(data) > self._chars
+            self.spend(len(data))
+            return data[: self._chars]
+        if issubclass(cls, (list, tuple, dict)):
+            return self._container(value, depth)
+        if cls.__module__ == "numpy" and cls.__name__.startswith(("int", "uint", "float", "bool")):
+            item = value.item()
+            if type(item) in (bool, int, float):
+                return item
+        return self._repr(value)
+
+    def _container(self, value: Any, depth: int) -> Any:
+        if depth == 0 or id(value) in self._open:
+            self._was_cut = True
+            return self._repr(value)
+        base: Any = next(cls for cls in (list, tuple, dict) if issubclass(type(value), cls))
+        entries = dict.items(value) if base is dict else base.__iter__(value)
+        self._open.add(id(value))
+        kept: list[Any] = []
+        for entry in list(islice(entries, max(self._items_left, 0))):
+            if self._items_left <= 0:
+                break
+            self._items_left -= 1
+            if base is dict:
+                kept.append((self._key(entry[0], depth - 1), self._convert(entry[1], depth - 1)))
+            else:
+                kept.append(self._convert(entry, depth - 1))
+        self._open.remove(id(value))
+        missing = base.__len__(value) - len(kept)
+        if missing > 0:
+            self._was_cut = True
+            mark = self._text(f"[... {missing} items cut ...]")
+            kept.append(("...", mark) if base is dict else mark)
+        return base(kept)
+
+    def _key(self, key: object, depth: int) -> Any:
+        converted = self._convert(key, depth)
+        try:
+            hash(converted)
+        except TypeError:  # A hashable subclass of list or dict.
+            return self._repr(key)
+        return converted
+
+    def _repr(self, value: object) -> str:
+        return self._text(bounded_repr(value, min(MAX_REPR_CHARS, self._chars - 16)))
+
+    def _text(self, text: str) -> str:
+        if len(text) > self._chars:
+            self._was_cut = True
+            text = shorten(text, self._chars)
+        self.spend(size_of(text))
+        return text

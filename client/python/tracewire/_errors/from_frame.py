@@ -1,0 +1,161 @@
+"""Rebuilds an exception from an error frame, which is untrusted.
+
+The result is part of a reference cycle only if the original chain was one.
+"""
+
+from __future__ import annotations
+
+from . import attributes, hooks, untrusted
+from .classes import (
+    ARGS,
+    CAUSE,
+    DICT,
+    RECORD,
+    SUPPRESS_CONTEXT,
+    TRACEBACK,
+    Record,
+    Remark,
+    RemoteError,
+    bases_of,
+    kind_of,
+    record_of,
+)
+from .kinds import TRANSPORT_KIND, UNREACHABLE_KIND, Shape, shape_for
+from .tracebacks import Builder
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+    from typing import Any
+
+    from .untrusted import Frame
+
+_PLAIN = Shape(RemoteError)
+
+
+def rebuild(frame: object, *, outermost: bool = True) -> BaseException:
+    """The exception that `frame` describes, ready to raise. Never raises.
+
+    Only with `outermost=False` can the result be a SystemExit or the like.
+    """
+    root = untrusted.well_formed(frame)
+    try:
+        hooks.install()
+        return _Rebuilder(root).run(outermost)
+    except Exception as failure:  # Such as a RecursionError, when the caller's stack is deep.
+        error = _instantiate(_PLAIN, root, [])
+        _remark(error, f"this {root['kind']} could not be rebuilt in full: {failure!r}")
+        return error
+
+
+class _Rebuilder:
+    def __init__(self, root: Frame) -> None:
+        self._root = root
+        self._graph = untrusted.Graph(root)
+        self._tracebacks = Builder()
+        self._errors: dict[int, BaseException | None] = {}
+        self._unlinked: list[tuple[Frame, BaseException]] = []
+
+    def run(self, outermost: bool) -> BaseException:
+        error = self._make(self._root, 0, outermost)
+        # Links come second: a group needs its members to exist, and they may lead back to it.
+        while self._unlinked:
+            self._link(*self._unlinked.pop())
+        return error
+
+    def _link(self, node: Frame, error: Any) -> None:
+        for key, write in (("cause", CAUSE.__set__), ("context", RemoteError._write_context)):
+            target = self._graph.link(node, key)
+            if target is not None:
+                linked = self._error_for(target, 0)
+                if linked is None:
+                    _remark(error, f"its {key} was left out: the chain is too long")
+                write(error, linked)
+        SUPPRESS_CONTEXT.__set__(error, node.get("suppress_context") is True)
+
+    def _error_for(self, node: Frame, depth: int) -> BaseException | None:
+        if id(node) in self._errors:
+            return self._errors[id(node)]
+        if len(self._errors) >= untrusted.MAX_ERRORS or depth > untrusted.MAX_GROUP_DEPTH:
+            return None
+        return self._make(node, depth, outermost=False)
+
+    def _make(self, node: Frame, depth: int, outermost: bool) -> BaseException:
+        self._errors[id(node)] = None  # A group cannot be its own member.
+        sent = self._graph.members(node) if "members" in node else []
+        members = [e for e in [self._error_for(m, depth + 1) for m in sent] if e is not None]
+
+        frame = untrusted.well_formed(node)
+        bases = untrusted.texts(frame, "bases")
+        if frame["kind"] == TRANSPORT_KIND:
+            frame, bases = {**frame, "kind": UNREACHABLE_KIND, "bases": []}, []
+        shape = shape_for(frame["kind"], bases, has_members=bool(members))
+        is_disarmed = outermost and shape.is_control_flow
+        error = _instantiate(_PLAIN if is_disarmed else shape, frame, members)
+        TRACEBACK.__set__(error, self._tracebacks.build(untrusted.maps(frame, "traceback")))
+
+        if "notes" in frame and (notes := untrusted.texts(frame, "notes")):
+            DICT.__get__(error)["__notes__"] = notes
+        if is_disarmed:
+            _remark(error, f"the remote function raised {frame['kind']}")
+        if len(members) < len(sent):
+            _remark(error, f"{len(sent) - len(members)} of its members were left out")
+        if "cut" in frame:
+            for sentence in untrusted.texts(frame, "cut"):
+                _remark(error, sentence)
+        self._errors[id(node)] = error
+        self._unlinked.append((node, error))
+        return error
+
+
+def _instantiate(shape: Shape, frame: Frame, members: list[BaseException]) -> BaseException:
+    sent = untrusted.named(frame, "attributes")
+    args = _arguments(frame, members)
+    if shape.is_group:
+        title = sent.get("message", args[0] if args else None)
+        error = shape.new(shape.cls, title if isinstance(title, str) else frame["message"], members)
+    else:
+        error = shape.new(shape.cls)
+        if members:
+            DICT.__get__(error)["exceptions"] = tuple(members)
+    ARGS.__set__(error, args)
+    record = Record(frame, args, members)
+    object.__setattr__(error, RECORD, record)
+    attributes.restore(error, record, shape.layout, sent)
+    return error
+
+
+def _arguments(frame: Frame, members: list[BaseException]) -> tuple[Any, ...]:
+    sent = frame.get("args")
+    if not isinstance(sent, (list, tuple)):
+        sent = [frame["message"]] if frame["message"] else []
+    if members and len(sent) == 2 and type(sent[1]) in (list, tuple) and not sent[1]:
+        return sent[0], type(sent[1])(members)  # They travel once, as `members`.
+    return tuple(sent)
+
+
+def _remark(error: BaseException, sentence: str) -> None:
+    DICT.__get__(error).setdefault("__notes__", []).append(Remark(f"[tracewire: {sentence}]"))
+
+
+def remote_derive(derive: Callable[..., Any]) -> Callable[..., BaseException]:
+    """Wraps a group's `derive`, so that what `except*` splits off is a RemoteError too."""
+
+    def wrapper(self: BaseException, members: Sequence[BaseException]) -> BaseException:
+        part: BaseException = derive(self, members)
+        record = record_of(self)
+        if record is None or not all(isinstance(member, Exception) for member in members):
+            return part
+        cls = type(part)
+        frame = {
+            "kind": kind_of(cls),
+            "bases": bases_of(cls),
+            "message": str(part),
+            "args": [part.message, []],  # type: ignore[attr-defined]
+            "attributes": attributes.read(part, attributes.layout_of(cls), is_group=True),
+            **{key: record.frame[key] for key in ("id", "traceback") if key in record.frame},
+        }
+        shape = shape_for(frame["kind"], frame["bases"], has_members=True)
+        return _instantiate(shape, frame, list(members))
+
+    return wrapper

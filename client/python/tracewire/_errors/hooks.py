@@ -1,0 +1,89 @@
+"""Prints remote errors in full where the interpreter would not.
+
+Before 3.13, the printer of uncaught exceptions reads source from disk only. The hooks here use
+`traceback` instead for an error with a remote part, and leave every other error as it was.
+"""
+
+from __future__ import annotations
+
+import _thread
+import sys
+
+from .classes import CAUSE, CONTEXT, DICT, RemoteError, record_of
+from .escaping import printable
+from .kinds import GROUP
+from .rendering import render_members
+from .to_frame import frame_of
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from threading import ExceptHookArgs
+    from types import TracebackType
+
+_needed = sys.version_info < (3, 13)
+
+
+def install() -> None:
+    """Sets each hook that the program has not set. Acts once."""
+    global _needed
+    if not _needed:
+        return
+    _needed = False
+    import threading
+
+    main_default, thread_default = sys.excepthook, threading.excepthook
+
+    def main_hook(cls: type[BaseException], error: BaseException, tb: TracebackType | None) -> None:
+        if not _print(error, tb, ""):
+            main_default(cls, error, tb)
+
+    def thread_hook(failure: ExceptHookArgs) -> None:
+        name = failure.thread.name if failure.thread else threading.get_ident()
+        heading = f"Exception in thread {name}:\n"
+        ends_quietly = failure.exc_type is SystemExit
+        if ends_quietly or not _print(failure.exc_value, failure.exc_traceback, heading):
+            thread_default(failure)
+
+    # Ubuntu gives every program apport's hook, which prints by way of the default one.
+    is_apport = getattr(main_default, "__module__", None) == "apport_python_hook"
+    if main_default is sys.__excepthook__ or is_apport:
+        sys.excepthook = main_hook
+    if thread_default is getattr(_thread, "_excepthook", None):
+        threading.excepthook = thread_hook
+
+
+def notes_and_members(error: BaseException) -> str:
+    """What 3.11 prints after an error's message, for the versions before it."""
+    notes = DICT.__get__(error).get("__notes__")
+    lines = [str(note) for note in notes] if isinstance(notes, list) else []
+    record = record_of(error)
+    if record is not None and record.members:
+        lines += render_members(frame_of(error))
+    return "".join(f"\n{line}" for line in lines)
+
+
+def _print(error: BaseException | None, tb: TracebackType | None, heading: str) -> bool:
+    if error is None or sys.stderr is None or not _has_remote_part(error):
+        return False
+    try:
+        import traceback
+
+        text = "".join(traceback.format_exception(type(error), error, tb))
+    except Exception:
+        return False
+    print(heading + printable(text), end="", file=sys.stderr, flush=True)
+    return True
+
+
+def _has_remote_part(error: BaseException) -> bool:
+    pending, seen = [error], set()
+    while pending:
+        error = pending.pop()
+        if isinstance(error, RemoteError):
+            return True
+        if error is not None and id(error) not in seen:
+            seen.add(id(error))
+            pending += [CAUSE.__get__(error), CONTEXT.__get__(error)]
+            if GROUP is not None and isinstance(error, GROUP):
+                pending += error.exceptions
+    return False

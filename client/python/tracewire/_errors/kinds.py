@@ -1,0 +1,263 @@
+"""Finds or makes the class for a kind of error.
+
+`except` follows real inheritance only, so a rebuilt error's class derives from all that should
+catch it: `RemoteError`, each class among its kind and bases that this process has already
+imported, and the `error_class` of each of those names.
+
+The names come from a peer. They are only ever looked up in dicts, and no code of a class that
+they name is run.
+"""
+
+from __future__ import annotations
+
+import builtins
+import sys
+from _thread import RLock
+from abc import ABCMeta
+from types import BuiltinFunctionType, ModuleType
+
+from . import attributes
+from .classes import OWN_CLASSES, RECORD, RemoteError, TransportError, kind_of, remote_builtin
+from .escaping import one_line
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, MutableMapping, Sequence
+    from typing import Any
+
+    ErrorClass = type[BaseException]
+
+MAX_BASES = 32
+MAX_KIND_CHARS = 1024
+MAX_CACHED_CLASSES = 512
+
+GROUP: Any = getattr(builtins, "BaseExceptionGroup", None)
+TRANSPORT_KIND = "tracewire.TransportError"
+UNREACHABLE_KIND = "tracewire.Unreachable"
+
+# Raised as themselves, these would end the caller's program, loop or task.
+_CONTROL_FLOW = frozenset(
+    {
+        "SystemExit",
+        "KeyboardInterrupt",
+        "GeneratorExit",
+        "StopIteration",
+        "StopAsyncIteration",
+        "asyncio.exceptions.CancelledError",
+        "concurrent.futures._base.CancelledError",
+        "tracewire.Interrupted",
+        "tracewire._handlers.Interrupted",
+    }
+)
+_MODULE_DICT = vars(ModuleType)["__dict__"]
+_CLASS_DICT = vars(type)["__dict__"]
+
+
+class Shape:
+    """A class for rebuilt errors, and how to make and fill an instance without its own code."""
+
+    def __init__(self, cls: ErrorClass, known: Sequence[object] = ()) -> None:
+        self.cls = cls
+        self.layout = attributes.layout_of(cls)
+        self.is_group = GROUP is not None and issubclass(cls, GROUP)
+        self.is_control_flow = any(kind_of(base) in _CONTROL_FLOW for base in cls.__mro__)
+        self.new = _allocator(cls, self.is_group)
+        self._known = known  # The cache's key has their ids, which must not be reused.
+
+
+class _Rebuilt(RemoteError):
+    """Comes first among the bases, so that no user's `__init_subclass__` hears of our classes."""
+
+    def __init_subclass__(cls) -> None:
+        pass
+
+
+_Rebuilt.__module__, _Rebuilt.__qualname__ = "tracewire", "RemoteError"
+
+_shapes: dict[object, Shape] = {}
+_asked_for: dict[str, type[RemoteError]] = {}
+_catchers: MutableMapping[str, type[RemoteError]] | None = None
+_catchers_lock = RLock()
+
+
+def error_class(kind: str) -> type[RemoteError]:
+    """The class that catches every remote error of this kind, or derived from it.
+
+    It needs no import, and works for C++ types: `except error_class("sensor.BusFault"):`.
+    """
+    if not isinstance(kind, str):
+        raise TypeError(f'error_class: expected a kind such as "sensor.BusFault", got {kind!r}')
+    if not kind:
+        raise ValueError("error_class: the kind is empty")
+    if kind not in _asked_for:
+        _asked_for[kind] = _catcher(kind[:MAX_KIND_CHARS])
+    return _asked_for[kind]
+
+
+def shape_for(kind: str, bases: Sequence[str], *, has_members: bool = False) -> Shape:
+    names = tuple([name[:MAX_KIND_CHARS] for name in (kind, *bases[:MAX_BASES])])
+    # Looked up each time, since the program may have imported or reloaded a module by now.
+    known = [find_class(name) for name in names]
+    key = (names, has_members, *map(id, known))
+    shape = _shapes.get(key)
+    if shape is None:
+        shape = _make_shape(names, known, has_members)
+        if len(_shapes) >= MAX_CACHED_CLASSES:
+            _shapes.clear()
+        _shapes[key] = shape
+    return shape
+
+
+def find_class(kind: str) -> ErrorClass | None:
+    """The exception class of this name, if its module has been imported."""
+    found: Any = OWN_CLASSES.get(kind) or vars(builtins).get(kind)
+    module_name = kind
+    while found is None and "." in module_name:
+        module_name = module_name.rpartition(".")[0]
+        module = sys.modules.get(module_name)
+        if issubclass(type(module), ModuleType):
+            first, *rest = kind[len(module_name) + 1 :].split(".")
+            found = _MODULE_DICT.__get__(module).get(first)
+            for name in rest:
+                found = _CLASS_DICT.__get__(found).get(name) if _is_class(found) else None
+    return found if _is_class(found) and issubclass(found, BaseException) else None
+
+
+def _is_class(value: object) -> bool:
+    return issubclass(type(value), type)  # isinstance() would ask a proxy for its __class__.
+
+
+def _catcher(kind: str) -> type[RemoteError]:
+    global _catchers
+    if kind in OWN_CLASSES:
+        return OWN_CLASSES[kind]
+    builtin = vars(builtins).get(kind)
+    if builtin is BaseException:
+        return RemoteError
+    if _is_class(builtin) and issubclass(builtin, Exception):  # type: ignore[arg-type]
+        return remote_builtin(builtin)  # type: ignore[arg-type]
+    import weakref
+
+    with _catchers_lock:
+        # Weak: it lives as long as an error derives from it, so a later `error_class` finds it.
+        if _catchers is None:
+            _catchers = weakref.WeakValueDictionary()
+        catcher = _catchers.get(kind)
+        if catcher is None:
+            name, namespace = _naming(kind)
+            catcher = _catchers[kind] = type(name, (RemoteError,), namespace)
+        return catcher
+
+
+def _naming(kind: str) -> tuple[str, dict[str, Any]]:
+    """A name, module and qualified name that Python prints as `kind`."""
+    kind = one_line(kind)
+    parts = kind.split(".")
+    if len(parts) == 1 or "::" in kind or not all(parts):
+        return kind, {"__module__": "builtins", "__qualname__": kind}
+    # A kind does not say where its module ends: take the first class or function as the sign.
+    split = 1
+    while split < len(parts) - 1 and not parts[split][0].isupper():
+        if parts[split + 1] == "<locals>":
+            break
+        split += 1
+    module, qualname = ".".join(parts[:split]), ".".join(parts[split:])
+    return parts[-1], {"__module__": module, "__qualname__": qualname}
+
+
+def _make_shape(names: Sequence[str], known: list[ErrorClass | None], has_members: bool) -> Shape:
+    own = OWN_CLASSES.get(names[0])
+    if own and not has_members and all(cls and issubclass(own, cls) for cls in known):
+        return Shape(own, known)
+
+    def usable(cls: ErrorClass) -> bool:
+        is_empty_group = GROUP is not None and issubclass(cls, GROUP) and not has_members
+        return not is_empty_group and not issubclass(cls, TransportError)
+
+    real = [cls for cls in known if cls is not None and usable(cls)]
+    catchers = [_catcher(name) for name in names]
+    wanted: list[ErrorClass] = [*real, *filter(usable, catchers)]
+    if has_members and GROUP is not None:
+        wanted.append(GROUP)
+    if known[0] is not None:
+        name = known[0].__name__
+        naming = {"__module__": known[0].__module__, "__qualname__": known[0].__qualname__}
+    else:
+        name, naming = _naming(names[0])
+
+    try:
+        return Shape(_derive(name, naming, wanted), known)
+    except Exception:
+        pass
+    # One of them is final, or two have layouts that clash: keep the nearest that fit together.
+    kept: list[ErrorClass] = []
+    shape = Shape(_derive(name, naming, kept), known)
+    for cls in wanted:
+        try:
+            shape = Shape(_derive(name, naming, [*kept, cls]), known)
+        except Exception:
+            continue
+        kept.append(cls)
+    return shape
+
+
+def _derive(name: str, naming: dict[str, Any], wanted: list[ErrorClass]) -> ErrorClass:
+    wanted = [_Rebuilt, *wanted]
+    distinct = list({id(cls): cls for cls in wanted}.values())
+    implied = {id(base) for cls in distinct for base in cls.__mro__[1:]}
+    bases = [cls for cls in distinct if id(cls) not in implied]
+    bases.sort(key=lambda cls: not issubclass(cls, RemoteError))
+
+    # A slot keeps the record out of vars(error).
+    namespace = {**naming, "__slots__": (RECORD,), "__str__": RemoteError.__str__}
+    metaclass: type = type
+    for base in reversed(bases):
+        namespace.update(_overrides(base))
+        if issubclass(type(base), metaclass):
+            metaclass = type(base)
+    # Calling the metaclass would run its code. ABCMeta's is needed, and harmless.
+    new: Any = ABCMeta.__new__ if issubclass(metaclass, ABCMeta) else type.__new__
+    made: ErrorClass = new(metaclass, name, tuple(bases), namespace)
+    return made
+
+
+def _overrides(base: ErrorClass) -> dict[str, Any]:
+    """What must not act on an instance that the class's `__init__` has never seen."""
+    overrides: dict[str, Any] = {
+        name: attributes.SentProperty(name, member)
+        for name, member in attributes.layout_of(base).items()
+        if attributes.is_computed(member)
+    }
+    inherited = {name: item for cls in reversed(base.__mro__) for name, item in vars(cls).items()}
+    if "__del__" in inherited:
+        overrides["__del__"] = lambda self: None
+    if "__getattr__" in inherited:
+        overrides["__getattr__"] = _guarded(inherited["__getattr__"])
+    if GROUP is not None and issubclass(base, GROUP):
+        from .from_frame import remote_derive
+
+        overrides["derive"] = remote_derive(inherited["derive"])
+    return overrides
+
+
+def _guarded(fallback: Any) -> Any:
+    def __getattr__(self: BaseException, name: str) -> Any:
+        if name.startswith("__"):  # Printing an error probes for `__notes__`.
+            raise AttributeError(name)
+        return fallback(self, name)
+
+    return __getattr__
+
+
+def _allocator(cls: ErrorClass, is_group: bool) -> Callable[..., BaseException]:
+    """The built-in `__new__` that suits the memory layout of `cls`."""
+    arguments = ("", [Exception()]) if is_group else ()
+    for base in cls.__mro__:
+        new = vars(base).get("__new__")
+        if type(new) is BuiltinFunctionType and base.__module__ == "builtins":
+            try:
+                new(cls, *arguments)
+            except TypeError:
+                continue
+            return new
+    raise TypeError(f"only its own constructor can make a {kind_of(cls)}")

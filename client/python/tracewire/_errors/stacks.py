@@ -1,0 +1,144 @@
+"""Turns a traceback object into the frames of an error frame."""
+
+from __future__ import annotations
+
+import os
+import sys
+from itertools import islice
+
+from . import untrusted
+from .budget import BYTES_PER_VALUE, LIMITS, Budget, size_of
+from .reprs import describe_locals
+from .tracebacks import MAX_NAME_CHARS, MAX_SOURCE_CHARS, ORIGIN
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import CodeType, TracebackType
+    from typing import Any
+
+    from .untrusted import Frame
+
+    # The code, whose id must stay its own; its frame, or None if that is ours; the frame's size.
+    Place = tuple[CodeType, "Frame | None", int]
+
+MAX_CACHED_PLACES = 4096
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_places: dict[tuple[int, int, int], Place] = {}
+
+
+class Stacks:
+    """Captures the tracebacks of one error frame."""
+
+    def __init__(self, host: str, call: str, detail: str, *, remote_only: bool = False) -> None:
+        self._where = {key: name for key, name in (("host", host), ("call", call)) if name}
+        self._where_size = size_of(host) + size_of(call) + 2 * BYTES_PER_VALUE
+        self._with_locals = detail == "locals"
+        self._remote_only = remote_only
+
+    def capture(self, tb: TracebackType | None, budget: Budget, cut: list[str]) -> list[Frame]:
+        entries = self._fold(tb)
+        limit = budget.limits.frames
+        if len(entries) > limit:
+            entries = _drop_middle(entries, limit, keep_remote=budget.limits is LIMITS[0])
+        frames = []
+        total = 0
+        for place, tb, repeats, skipped in entries:
+            if tb is None:
+                frame = budget.take(place, "a frame", cut, relayed=True)
+            else:
+                frame = {**place[1], **self._where}
+                total += place[2] + self._where_size
+                if repeats:
+                    frame["repeat"] = repeats
+                if self._with_locals:
+                    variables = describe_locals(tb.tb_frame.f_locals)
+                    frame["locals"] = budget.take(variables, "the list of locals", cut)
+            if skipped:
+                frame["skipped"] = skipped + (untrusted.number(frame, "skipped") or 0)
+            frames.append(frame)
+        budget.spend(total)
+        return frames
+
+    def _fold(self, tb: TracebackType | None) -> list[list[Any]]:
+        """Lists [place, traceback, repeats, skipped]; a remote frame has no traceback."""
+        entries: list[list[Any]] = []
+        previous = None
+        while tb is not None:
+            frame = tb.tb_frame
+            if ORIGIN in frame.f_globals:
+                previous = None
+                if frame.f_globals[ORIGIN] is not None:
+                    entries.append([frame.f_globals[ORIGIN], None, 0, 0])
+            elif not self._remote_only:
+                key = (id(frame.f_code), tb.tb_lasti, tb.tb_lineno)
+                place = _places.get(key) or _describe(tb, key)
+                if place is previous:
+                    entries[-1][1] = tb  # The innermost has the locals that matter.
+                    entries[-1][2] += 1
+                elif place[1] is not None:
+                    entries.append([place, tb, 0, 0])
+                    previous = place
+            tb = tb.tb_next
+        return entries
+
+
+def _drop_middle(entries: list[list[Any]], limit: int, *, keep_remote: bool) -> list[list[Any]]:
+    droppable = [n for n, entry in enumerate(entries) if entry[1] is not None or not keep_remote]
+    dropped = set(droppable[limit // 2 : -(limit // 2)])
+    kept, skipped = [], 0
+    for n, (place, tb, repeats, _) in enumerate(entries):
+        if n not in dropped:
+            kept.append([place, tb, repeats, skipped])
+            skipped = 0
+        elif tb is None:
+            skipped += 1 + sum(untrusted.number(place, key) or 0 for key in ("repeat", "skipped"))
+        else:
+            skipped += 1 + repeats
+    return kept
+
+
+def _describe(tb: TracebackType, key: tuple[int, int, int]) -> Place:
+    code = tb.tb_frame.f_code
+    place: Place = (code, None, 0)
+    if not code.co_filename.startswith(_PACKAGE):
+        line = max(tb.tb_lineno or 0, 0)
+        frame: Frame = {
+            "file": code.co_filename[:MAX_NAME_CHARS],
+            "line": line,
+            "function": code.co_name[:MAX_NAME_CHARS],
+            "language": "python",
+        }
+        source = _source_line(code.co_filename, line, tb.tb_frame.f_globals)
+        if len(source) > MAX_SOURCE_CHARS:
+            frame["source"] = source[: MAX_SOURCE_CHARS - 8] + "...<cut>"
+        elif source:
+            frame["source"] = source
+            frame.update(_columns(code, tb.tb_lasti, line))
+        texts = sum(size_of(value) for value in frame.values() if isinstance(value, str))
+        place = (code, frame, texts + 2 * BYTES_PER_VALUE * len(frame))
+    if len(_places) >= MAX_CACHED_PLACES:
+        _places.clear()
+    _places[key] = place
+    return place
+
+
+def _source_line(file: str, line: int, scope: dict[str, Any]) -> str:
+    try:
+        import linecache
+
+        linecache.checkcache(file)
+        return linecache.getline(file, line, scope).rstrip("\r\n")
+    except Exception:  # A module's loader is foreign code, and the frame is of use without it.
+        return ""
+
+
+def _columns(code: CodeType, instruction: int, line: int) -> dict[str, int]:
+    if sys.version_info >= (3, 11) and instruction >= 0:
+        for first, last, column, end in islice(code.co_positions(), instruction // 2, None):
+            if first != line or last is None or column is None or end is None:
+                break
+            return {"column": column, "end_column": end} | (
+                {"end_line": last} if last > line else {}
+            )
+    return {}

@@ -1,0 +1,266 @@
+"""Captures an exception, with its chain and members, as an error frame.
+
+An exception's own code may be broken in any way. That costs the one field, and the rest is kept.
+"""
+
+from __future__ import annotations
+
+import os
+
+from . import attributes, untrusted
+from .budget import BYTES_PER_VALUE, LIMITS, Budget, Limits, shorten, size_of
+from .classes import (
+    ARGS,
+    CAUSE,
+    CONTEXT,
+    DICT,
+    SUPPRESS_CONTEXT,
+    TRACEBACK,
+    Record,
+    Remark,
+    RemoteError,
+    TransportError,
+    bases_of,
+    kind_of,
+    record_of,
+)
+from .kinds import GROUP, UNREACHABLE_KIND
+from .reprs import bounded_repr
+from .stacks import Stacks
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from typing import Any
+
+    from .attributes import Layout
+    from .untrusted import Frame
+
+MAX_CACHED_CLASSES = 512
+STR_FAILED = "<exception str() failed>"  # As Python prints it.
+
+# Read from a rebuilt error as it is now, since the layers it passed may have changed them.
+_LIVE_KEYS = frozenset(
+    {"traceback", "notes", "cause", "context", "suppress_context", "members", "label", "same_as"}
+)
+_KEYS_SIZE = 16 * 2 * BYTES_PER_VALUE
+
+_classes: dict[int, tuple[type, str, list[str], int, Layout]] = {}
+
+
+def capture(error: BaseException, *, host: str, call: str, detail: str = "source") -> Frame:
+    """The error frame with which to answer `call`. Never raises.
+
+    A rebuilt error keeps its id and all that it arrived with, after the frames that it has gained.
+    """
+    frame = _capture(error, Stacks(host, call, detail), is_answer=True)
+    if not untrusted.text(frame, "id"):
+        frame["id"] = os.urandom(8).hex()
+    return frame
+
+
+def frame_of(error: BaseException) -> Frame:
+    """The error frame of any exception, with this process's own frames, to show or to save."""
+    host = os.uname().nodename if hasattr(os, "uname") else os.environ.get("COMPUTERNAME", "")
+    return _capture(error, Stacks(host, "", "source"), is_answer=False)
+
+
+def remote_part(error: BaseException) -> Frame:
+    """As `frame_of`, without this process's own frames."""
+    return _capture(error, Stacks("", "", "source", remote_only=True), is_answer=False)
+
+
+def _capture(error: BaseException, stacks: Stacks, *, is_answer: bool) -> Frame:
+    for limits in LIMITS:
+        try:
+            return _Capturer(limits, stacks, is_answer).node(error, 1)
+        except BaseException as failure:  # Too large, or out of stack or memory.
+            reason = type(failure).__name__
+    record = record_of(error)
+    return {
+        "kind": shorten(record.frame["kind"] if record else type(error).__name__, 1024),
+        "message": shorten(_message(error, []), 1024),
+        "cut": [f"all but its kind and message was left out ({reason})"],
+    }
+
+
+class _Capturer:
+    def __init__(self, limits: Limits, stacks: Stacks, is_answer: bool) -> None:
+        self._limits = limits
+        self._budget = Budget(limits)
+        self._stacks = stacks
+        self._is_answer = is_answer
+        self._nodes: dict[int, Frame] = {}
+        self._labels = 0
+
+    def node(self, error: BaseException, depth: int) -> Frame:
+        cut: list[str] = []
+        record = record_of(error)
+        members = _members(error, record)
+        self._budget.spend(_KEYS_SIZE)
+        node = self._relay(error, record, cut) if record else self._describe(error, members, cut)
+        self._nodes[id(error)] = node
+
+        frames = self._stacks.capture(TRACEBACK.__get__(error), self._budget, cut)
+        if frames or record is None:
+            node["traceback"] = frames
+        if notes := _notes(error):
+            node["notes"] = self._budget.take(notes, "a note", cut, relayed=record is not None)
+        if members:
+            self._add_members(node, members, depth, cut)
+        for key, target in (("cause", CAUSE.__get__(error)), ("context", _context(error))):
+            if target is not None and (linked := self._link(target, depth + 1, cut)):
+                node[key] = linked
+        if SUPPRESS_CONTEXT.__get__(error):
+            node["suppress_context"] = True
+        if cut:
+            node["cut"] = list(dict.fromkeys([*untrusted.texts(node, "cut"), *cut]))
+        return node
+
+    def _describe(self, error: BaseException, members: Sequence[object], cut: list[str]) -> Frame:
+        _, kind, bases, size, layout = _class_facts(type(error))
+        if self._is_answer and issubclass(type(error), TransportError):
+            # To the caller, the link that failed is a hop further on.
+            kind, bases = UNREACHABLE_KIND, ["Exception", "BaseException"]
+        self._budget.spend(size)
+        node = {
+            "kind": kind,
+            "message": self._budget.take(_message(error, cut), "the message", cut),
+            "bases": list(bases),
+            "args": self._arguments(error, members, cut),
+        }
+        if found := attributes.read(error, layout, is_group=bool(members)):
+            node["attributes"] = self._attributes(found, cut)
+        return node
+
+    def _relay(self, error: BaseException, record: Record, cut: list[str]) -> Frame:
+        node = {}
+        for key, value in record.frame.items():
+            if isinstance(key, str) and (key not in _LIVE_KEYS or value in (None, False, [])):
+                self._budget.spend(size_of(key))
+                node[key] = self._relayed(key, value, cut)
+        node.pop("label", None)
+        if ARGS.__get__(error) is not record.args:
+            node["message"] = self._budget.take(_message(error, cut), "the message", cut)
+            node["args"] = self._arguments(error, record.members, cut)
+        sent = untrusted.named(record.frame, "attributes")
+        if changed := attributes.changes(error, sent, _class_facts(type(error))[4]):
+            kept = untrusted.named(node, "attributes")
+            node["attributes"] = {**kept, **self._attributes(changed, cut)}
+        return node
+
+    def _relayed(self, key: str, value: object, cut: list[str]) -> Any:
+        if key == "attributes" and isinstance(value, dict):
+            return self._attributes(untrusted.named({key: value}, key), cut, relayed=True)
+        return self._budget.take(value, f"the {key[:100]} field", cut, relayed=True)
+
+    def _arguments(self, error: BaseException, members: Sequence[object], cut: list[str]) -> Any:
+        args = list(ARGS.__get__(error))
+        if members and len(args) == 2 and type(args[1]) in (list, tuple):
+            args[1] = type(args[1])()  # They travel once, as `members`.
+        return self._budget.take(args, "an argument", cut)
+
+    def _attributes(self, found: dict[str, Any], cut: list[str], relayed: bool = False) -> Frame:
+        kept: Frame = {}
+        for name, value in found.items():
+            if len(kept) >= self._limits.items:
+                cut.append(f"{len(found) - len(kept)} attributes were left out")
+                break
+            self._budget.spend(size_of(name))
+            kept[name] = self._budget.take(
+                value, f"the attribute {name[:100]}", cut, relayed=relayed
+            )
+        return kept
+
+    def _add_members(
+        self, node: Frame, members: Sequence[BaseException], depth: int, cut: list[str]
+    ) -> None:
+        kept: list[Frame] = []
+        for member in members:
+            if kept and max(len(self._nodes), len(kept)) >= self._limits.errors:
+                break
+            if linked := self._link(member, depth + 1, cut):
+                kept.append(linked)
+        if kept:
+            node["members"] = kept
+        if len(kept) < len(members):
+            cut.append(f"{len(members) - len(kept)} of its {len(members)} members were left out")
+
+    def _link(self, error: BaseException, depth: int, cut: list[str]) -> Frame | None:
+        """What stands for `error`, `depth` errors deep."""
+        room = self._limits.depth - depth + 1
+        if id(error) not in self._nodes and 0 < room <= self._limits.depth // 2:
+            path = self._path_to_root(error)
+            if len(path) > room:
+                # Leaves some room, for whatever else hangs from the errors that are kept.
+                skipped = len(path) - max(room * 3 // 4, 1)
+                cut.append(f"{skipped} errors in the middle of the chain were left out")
+                error = path[skipped]
+        full = self._nodes.get(id(error))
+        if full is not None and room > 0:
+            if "label" not in full:
+                self._labels += 1
+                full["label"] = self._labels
+            self._budget.spend(size_of(full["kind"]) + 6 * BYTES_PER_VALUE)
+            return {"kind": full["kind"], "message": "", "same_as": full["label"]}
+        # Members stop at the limit, and chains a little later, so a full group keeps its cause.
+        if room <= 0 or len(self._nodes) >= self._limits.errors + 2 * self._limits.depth:
+            cut.append("the errors that led to this one were left out")
+            return None
+        return self.node(error, depth)
+
+    def _path_to_root(self, error: BaseException | None) -> list[BaseException]:
+        path: dict[int, BaseException] = {}
+        while error is not None and id(error) not in path:
+            path[id(error)] = error
+            if id(error) in self._nodes:
+                break
+            earlier = (
+                CAUSE.__get__(error),
+                _context(error),
+                *_members(error, record_of(error))[:1],
+            )
+            error = next((other for other in earlier if other is not None), None)
+        return list(path.values())
+
+
+def _class_facts(cls: type) -> tuple[type, str, list[str], int, Layout]:
+    facts = _classes.get(id(cls))
+    if facts is None:
+        kind, bases = kind_of(cls), bases_of(cls)
+        facts = cls, kind, bases, sum(map(size_of, [kind, *bases])), attributes.layout_of(cls)
+        if len(_classes) >= MAX_CACHED_CLASSES:
+            _classes.clear()
+        _classes[id(cls)] = facts
+    return facts
+
+
+def _message(error: BaseException, cut: list[str]) -> str:
+    try:
+        return str.__str__(str(error))
+    except BaseException as failure:
+        cut.append(f"its __str__ raised {bounded_repr(failure, 200)}")
+        return STR_FAILED
+
+
+def _notes(error: BaseException) -> list[str]:
+    notes = DICT.__get__(error).get("__notes__")
+    if notes is None:
+        return []
+    return [
+        note if issubclass(type(note), str) else bounded_repr(note, 1000)
+        for note in (notes if type(notes) in (list, tuple) else [notes])
+        if type(note) is not Remark
+    ]
+
+
+def _context(error: Any) -> BaseException | None:
+    is_remote = issubclass(type(error), RemoteError)
+    return RemoteError._read_context(error) if is_remote else CONTEXT.__get__(error)
+
+
+def _members(error: BaseException, record: Record | None) -> Sequence[BaseException]:
+    if GROUP is not None and issubclass(type(error), GROUP):
+        members: Sequence[BaseException] = GROUP.exceptions.__get__(error)
+        return members
+    return record.members if record else ()
