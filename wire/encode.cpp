@@ -41,6 +41,8 @@ public:
   void array(std::size_t size) { msgpack_pack_array(&packer_, count(size)); }
   void map(std::size_t size) { msgpack_pack_map(&packer_, count(2 * size) / 2); }
 
+  void raw(std::string_view bytes) { write(this, bytes.data(), bytes.size()); }
+
   // `depth` is how many arrays and maps lie around the value.
   void put(const tw_value& value, std::uint64_t depth) {
     switch (value.kind) {
@@ -232,6 +234,19 @@ Buffer encode_error(const tw_value& error) {
 Buffer encode_error(const Value& error) {
   Arena arena;
   return encode_error(detail::to_view(error, arena));
+}
+
+Buffer encode_list(std::size_t count, std::string_view items) {
+  const Encoding how;
+  Encoder encoder(how, false);
+  try {
+    return encoder.run([&] {
+      encoder.array(count);
+      encoder.raw(items);
+    });
+  } catch (const Refusal& refusal) {
+    refusal.raise("ReturnError", "result");
+  }
 }
 
 Buffer encode(const Value& value) {

@@ -18,12 +18,13 @@ namespace {
 enum Form : unsigned { request_form, response_form, notification_form };
 
 constexpr double most_timeout_seconds = 1e9;  // Beyond it, clocks overflow; it is as good as never.
-constexpr std::array<std::pair<std::string_view, bool Options::*>, 5> flags{{
+constexpr std::array<std::pair<std::string_view, bool Options::*>, 6> flags{{
     {"stream", &Options::stream},
     {"output", &Options::output},
     {"nested", &Options::nested},
     {"plain", &Options::plain},
     {"reentrant", &Options::reentrant},
+    {"detached", &Options::detached},
 }};
 
 [[noreturn]] void malformed(std::string_view reason) {
@@ -187,6 +188,12 @@ private:
 };
 
 }  // namespace
+
+void check_name(std::string_view name) {
+  if (name.size() > max_name_bytes)
+    throw Failure(own_error("NoSuchFunction",
+                            fmt::format("a function's name has at most {} bytes", max_name_bytes)));
+}
 
 Message parse_message(std::string_view bytes) { return Parser(bytes).message(); }
 

@@ -32,6 +32,9 @@ struct Options {
   bool plain = false;
   // Daemon to worker only: a waiting handler depends on this call, so serve it while waiting.
   bool reentrant = false;
+  // Worker to daemon only: made by a function that is not interruptible, so it takes neither the
+  // deadline of its parent nor a cancel.
+  bool detached = false;
 };
 
 struct Request {
@@ -82,6 +85,9 @@ struct Goodbye {
 
 using Message = std::variant<Request, Response, Notification, ResultHead, Credit, Chunk, Cancel,
                              Output, Goodbye>;
+
+// Throws NoSuchFunction for a name that no message can carry.
+void check_name(std::string_view name);
 
 // `bytes` is one whole value, as the Decoder gives it. Throws a Failure if it is no message.
 Message parse_message(std::string_view bytes);
