@@ -79,10 +79,15 @@ def changes(error: BaseException, sent: dict[str, Any], layout: Layout) -> dict[
     """What has been set on a rebuilt error since it arrived with the attributes `sent`."""
     current = {}
     for name, member in layout.items():
-        if type(member) is MemberDescriptorType and name not in ("exceptions", "message"):
-            value = getattr(error, name, None)
-            if value is not None and (name in sent or not _is_builtin_field(member) or value):
-                current[name] = value
+        if type(member) is not MemberDescriptorType or hasattr(member.__objclass__, "subgroup"):
+            continue  # A group's fields are read-only.
+        try:
+            value = member.__get__(error)
+        except AttributeError:
+            continue
+        is_initial = _is_builtin_field(member) and (value is None or _same(value, 0))
+        if not is_initial:
+            current[name] = value
     current.update(_own(error))
     record = record_of(error)
     if record is not None and record.members:
@@ -103,12 +108,14 @@ def restore(error: BaseException, record: Record, layout: Layout, sent: dict[str
     for name, value in sent.items():
         if _is_special(name) or (record.members and name in _RESERVED_IN_GROUPS):
             continue
+        if name == "name_from" and issubclass(type(error), ImportError):
+            continue  # Given this, Python imports the module `name` when it prints the error.
         member = layout.get(name)
         if type(member) is MemberDescriptorType:
             _set_field(error, member, value)
         elif is_computed(member):
             record.computed[name] = value
-        elif name not in layout or not _same(value, member):
+        elif name not in layout or not _travels_as(member, value):
             own[name] = value
 
 
@@ -124,12 +131,10 @@ class SentProperty:
         if record is None or self._name not in record.computed:
             return self._original.__get__(error, owner)
         sent = record.computed[self._name]
-        if type(sent) is not str:
-            return sent
-        # The text may be the repr of an object that the property can make here as well.
+        # What was sent may only stand for an object, such as an enum, that can be made here too.
         try:
             local = self._original.__get__(error, owner)
-            return local if repr(local) == sent else sent
+            return local if _travels_as(local, sent) else sent
         except Exception:
             return sent
 
@@ -166,6 +171,13 @@ def _same(one: object, other: object) -> bool:
     if one is other:
         return True
     return type(one) is type(other) and type(one) in (int, float, str, bytes) and one == other
+
+
+def _travels_as(local: object, sent: object) -> bool:
+    try:
+        return bool(local == sent) or (type(sent) is str and repr(local) == sent)
+    except Exception:
+        return False
 
 
 def _is_special(name: str) -> bool:

@@ -82,6 +82,22 @@ class Budget:
             cut.append(sentence)
         return taken
 
+    def take_frame(self, frame: dict[Any, Any], cut: list[str]) -> Any:
+        """A relayed stack frame. Most hold only text and numbers, and go as they are."""
+        size = 0
+        for key, value in frame.items():
+            if type(value) is str and len(value) <= self.limits.chars:
+                size += size_of(value)
+            elif type(value) is not int or not 0 <= value < 2**64:
+                break
+            if type(key) is not str:
+                break
+            size += 2 * BYTES_PER_VALUE + 4 * len(key)
+        else:
+            self.spend(size + BYTES_PER_VALUE)
+            return dict(frame)
+        return self.take(frame, "a frame", cut, relayed=True)
+
     def _convert(self, value: Any, depth: int) -> Any:
         cls = type(value)
         if issubclass(cls, str):

@@ -111,17 +111,18 @@ class _Rebuilder:
 def _instantiate(shape: Shape, frame: Frame, members: list[BaseException]) -> BaseException:
     sent = untrusted.named(frame, "attributes")
     args = _arguments(frame, members)
-    if shape.is_group:
+    if shape.is_builtin_group:
         title = sent.get("message", args[0] if args else None)
         error = shape.new(shape.cls, title if isinstance(title, str) else frame["message"], members)
     else:
         error = shape.new(shape.cls)
-        if members:
-            DICT.__get__(error)["exceptions"] = tuple(members)
     ARGS.__set__(error, args)
     record = Record(frame, args, members)
     object.__setattr__(error, RECORD, record)
     attributes.restore(error, record, shape.layout, sent)
+    if members and not shape.is_builtin_group:
+        is_property = attributes.is_computed(shape.layout.get("exceptions"))
+        (record.computed if is_property else DICT.__get__(error))["exceptions"] = tuple(members)
     return error
 
 

@@ -12,17 +12,17 @@ from __future__ import annotations
 
 import builtins
 import sys
-from _thread import RLock
 from abc import ABCMeta
 from types import BuiltinFunctionType, ModuleType
 
 from . import attributes
 from .classes import OWN_CLASSES, RECORD, RemoteError, TransportError, kind_of, remote_builtin
 from .escaping import one_line
+from .weak import WeakTable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, MutableMapping, Sequence
+    from collections.abc import Callable, Sequence
     from typing import Any
 
     ErrorClass = type[BaseException]
@@ -49,6 +49,7 @@ _CONTROL_FLOW = frozenset(
         "tracewire._handlers.Interrupted",
     }
 )
+_GROUP_KINDS = ("BaseExceptionGroup", "ExceptionGroup")
 _MODULE_DICT = vars(ModuleType)["__dict__"]
 _CLASS_DICT = vars(type)["__dict__"]
 
@@ -59,9 +60,9 @@ class Shape:
     def __init__(self, cls: ErrorClass, known: Sequence[object] = ()) -> None:
         self.cls = cls
         self.layout = attributes.layout_of(cls)
-        self.is_group = GROUP is not None and issubclass(cls, GROUP)
+        self.is_builtin_group = GROUP is not None and issubclass(cls, GROUP)
         self.is_control_flow = any(kind_of(base) in _CONTROL_FLOW for base in cls.__mro__)
-        self.new = _allocator(cls, self.is_group)
+        self.new = _allocator(cls, self.is_builtin_group)
         self._known = known  # The cache's key has their ids, which must not be reused.
 
 
@@ -76,8 +77,8 @@ _Rebuilt.__module__, _Rebuilt.__qualname__ = "tracewire", "RemoteError"
 
 _shapes: dict[object, Shape] = {}
 _asked_for: dict[str, type[RemoteError]] = {}
-_catchers: MutableMapping[str, type[RemoteError]] | None = None
-_catchers_lock = RLock()
+# A catcher lives as long as an error derives from it, so a later `error_class` finds it.
+_catchers = WeakTable()
 
 
 def error_class(kind: str) -> type[RemoteError]:
@@ -110,6 +111,8 @@ def shape_for(kind: str, bases: Sequence[str], *, has_members: bool = False) -> 
 
 def find_class(kind: str) -> ErrorClass | None:
     """The exception class of this name, if its module has been imported."""
+    if GROUP is None and kind in _GROUP_KINDS:
+        kind = f"exceptiongroup.{kind}"
     found: Any = OWN_CLASSES.get(kind) or vars(builtins).get(kind)
     module_name = kind
     while found is None and "." in module_name:
@@ -123,29 +126,29 @@ def find_class(kind: str) -> ErrorClass | None:
     return found if _is_class(found) and issubclass(found, BaseException) else None
 
 
+def is_group(cls: type) -> bool:
+    """Before 3.11, the `exceptiongroup` package has the groups, if the program uses it."""
+    base = GROUP or find_class("BaseExceptionGroup")
+    return base is not None and issubclass(cls, base)
+
+
 def _is_class(value: object) -> bool:
     return issubclass(type(value), type)  # isinstance() would ask a proxy for its __class__.
 
 
 def _catcher(kind: str) -> type[RemoteError]:
-    global _catchers
     if kind in OWN_CLASSES:
         return OWN_CLASSES[kind]
-    builtin = vars(builtins).get(kind)
+    builtin: Any = vars(builtins).get(kind)
     if builtin is BaseException:
         return RemoteError
-    if _is_class(builtin) and issubclass(builtin, Exception):  # type: ignore[arg-type]
-        return remote_builtin(builtin)  # type: ignore[arg-type]
-    import weakref
-
-    with _catchers_lock:
-        # Weak: it lives as long as an error derives from it, so a later `error_class` finds it.
-        if _catchers is None:
-            _catchers = weakref.WeakValueDictionary()
-        catcher = _catchers.get(kind)
+    if _is_class(builtin) and issubclass(builtin, Exception):
+        return remote_builtin(builtin)
+    with _catchers as catchers:
+        catcher: type[RemoteError] | None = catchers.get(kind)
         if catcher is None:
             name, namespace = _naming(kind)
-            catcher = _catchers[kind] = type(name, (RemoteError,), namespace)
+            catcher = catchers[kind] = type(name, (RemoteError,), namespace)
         return catcher
 
 
@@ -171,15 +174,14 @@ def _make_shape(names: Sequence[str], known: list[ErrorClass | None], has_member
         return Shape(own, known)
 
     def usable(cls: ErrorClass) -> bool:
-        is_empty_group = GROUP is not None and issubclass(cls, GROUP) and not has_members
-        return not is_empty_group and not issubclass(cls, TransportError)
+        return (has_members or not is_group(cls)) and not issubclass(cls, TransportError)
 
     real = [cls for cls in known if cls is not None and usable(cls)]
     catchers = [_catcher(name) for name in names]
     wanted: list[ErrorClass] = [*real, *filter(usable, catchers)]
     if has_members and GROUP is not None:
         wanted.append(GROUP)
-    if known[0] is not None:
+    if known[0] is not None and names[0] not in _GROUP_KINDS:
         name = known[0].__name__
         naming = {"__module__": known[0].__module__, "__qualname__": known[0].__qualname__}
     else:
@@ -233,7 +235,7 @@ def _overrides(base: ErrorClass) -> dict[str, Any]:
         overrides["__del__"] = lambda self: None
     if "__getattr__" in inherited:
         overrides["__getattr__"] = _guarded(inherited["__getattr__"])
-    if GROUP is not None and issubclass(base, GROUP):
+    if is_group(base):
         from .from_frame import remote_derive
 
         overrides["derive"] = remote_derive(inherited["derive"])
@@ -249,9 +251,9 @@ def _guarded(fallback: Any) -> Any:
     return __getattr__
 
 
-def _allocator(cls: ErrorClass, is_group: bool) -> Callable[..., BaseException]:
+def _allocator(cls: ErrorClass, takes_members: bool) -> Callable[..., BaseException]:
     """The built-in `__new__` that suits the memory layout of `cls`."""
-    arguments = ("", [Exception()]) if is_group else ()
+    arguments = ("", [Exception()]) if takes_members else ()
     for base in cls.__mro__:
         new = vars(base).get("__new__")
         if type(new) is BuiltinFunctionType and base.__module__ == "builtins":

@@ -45,15 +45,14 @@ class Stacks:
         total = 0
         for place, tb, repeats, skipped in entries:
             if tb is None:
-                frame = budget.take(place, "a frame", cut, relayed=True)
+                frame = budget.take_frame(place, cut)
             else:
                 frame = {**place[1], **self._where}
                 total += place[2] + self._where_size
                 if repeats:
                     frame["repeat"] = repeats
                 if self._with_locals:
-                    variables = describe_locals(tb.tb_frame.f_locals)
-                    frame["locals"] = budget.take(variables, "the list of locals", cut)
+                    frame["locals"] = budget.take(_locals(tb, cut), "the list of locals", cut)
             if skipped:
                 frame["skipped"] = skipped + (untrusted.number(frame, "skipped") or 0)
             frames.append(frame)
@@ -73,12 +72,12 @@ class Stacks:
             elif not self._remote_only:
                 key = (id(frame.f_code), tb.tb_lasti, tb.tb_lineno)
                 place = _places.get(key) or _describe(tb, key)
-                if place is previous:
+                if key == previous:
                     entries[-1][1] = tb  # The innermost has the locals that matter.
                     entries[-1][2] += 1
                 elif place[1] is not None:
                     entries.append([place, tb, 0, 0])
-                    previous = place
+                    previous = key
             tb = tb.tb_next
         return entries
 
@@ -117,10 +116,20 @@ def _describe(tb: TracebackType, key: tuple[int, int, int]) -> Place:
             frame.update(_columns(code, tb.tb_lasti, line))
         texts = sum(size_of(value) for value in frame.values() if isinstance(value, str))
         place = (code, frame, texts + 2 * BYTES_PER_VALUE * len(frame))
+        if not source:
+            return place  # The file may be readable next time: descriptors run out, for one.
     if len(_places) >= MAX_CACHED_PLACES:
         _places.clear()
     _places[key] = place
     return place
+
+
+def _locals(tb: TracebackType, cut: list[str]) -> dict[str, str]:
+    try:
+        return describe_locals(tb.tb_frame.f_locals)
+    except Exception as failure:
+        cut.append(f"some locals could not be read ({type(failure).__name__})")
+        return {}
 
 
 def _source_line(file: str, line: int, scope: dict[str, Any]) -> str:

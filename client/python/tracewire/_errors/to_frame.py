@@ -24,7 +24,7 @@ from .classes import (
     kind_of,
     record_of,
 )
-from .kinds import GROUP, UNREACHABLE_KIND
+from .kinds import GROUP, UNREACHABLE_KIND, is_group
 from .reprs import bounded_repr
 from .stacks import Stacks
 
@@ -259,8 +259,12 @@ def _context(error: Any) -> BaseException | None:
     return RemoteError._read_context(error) if is_remote else CONTEXT.__get__(error)
 
 
-def _members(error: BaseException, record: Record | None) -> Sequence[BaseException]:
-    if GROUP is not None and issubclass(type(error), GROUP):
-        members: Sequence[BaseException] = GROUP.exceptions.__get__(error)
-        return members
-    return record.members if record else ()
+def _members(error: Any, record: Record | None) -> Sequence[BaseException]:
+    if record is not None:
+        return record.members
+    if not is_group(type(error)):
+        return ()
+    members: Sequence[BaseException] = (
+        GROUP.exceptions.__get__(error) if GROUP else error.exceptions
+    )
+    return members

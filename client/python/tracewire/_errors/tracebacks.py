@@ -7,16 +7,16 @@ Each remote frame becomes the frame of a generator that never starts. Its file i
 from __future__ import annotations
 
 import sys
-from _thread import RLock
 from itertools import count
 from types import FunctionType, TracebackType
 
 from . import untrusted
 from .escaping import one_line
+from .weak import WeakTable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator, MutableMapping
+    from collections.abc import Iterator
     from types import FrameType
     from typing import Any
 
@@ -224,25 +224,21 @@ class _Source:
         return "".join(self._lines[:])
 
 
-_sources: MutableMapping[object, _Source] | None = None
-_sources_lock = RLock()
+_sources = WeakTable()
 _versions = count(2)
 
 
 def _source_with(name: str, line: int, text: str) -> _Source:
-    global _sources
-    import weakref
-
-    with _sources_lock:
-        if _sources is None:
-            _sources = weakref.WeakValueDictionary()
-        first = _sources.get(name)
-        for source in (first, _sources.get((name, "newest"))):
+    """A version of the file `name` with this line. Later versions are named `name#2` and so on."""
+    source: _Source | None
+    with _sources as sources:
+        for source in (sources.get(name), sources.get((name, "newest"))):
             if source is not None and source.add(line, text):
                 return source
         unused = name
-        while unused in _sources:
+        while unused in sources:
             unused = f"{name}#{next(_versions)}"
-        source = _sources[unused] = _sources[name, "newest"] = _Source(unused)
-        source.add(line, text)
-        return source
+        newest = _Source(unused)
+        newest.add(line, text)
+        sources[unused] = sources[name, "newest"] = newest
+        return newest
