@@ -1,0 +1,54 @@
+// tracewire/convert.hpp: the C++ types that can travel, for clients and plugins alike.
+//
+// docs/cpp.md lists them. detail/convert_core.hpp has the contract of detail::Convert<T>.
+#pragma once
+
+#include <tracewire/detail/convert_containers.hpp>
+#include <tracewire/detail/convert_core.hpp>
+#include <tracewire/detail/convert_described.hpp>
+#include <tracewire/detail/convert_function.hpp>
+#include <tracewire/detail/convert_leaves.hpp>
+
+// Lets an enum travel. Write it in the enum's own namespace, with up to 256 members:
+//   TRACEWIRE_ENUM(Mode, idle, sampling);
+#define TRACEWIRE_ENUM(Type, ...)                                                  \
+  [[maybe_unused]] constexpr auto tracewire_enum(::tracewire::detail::Tag<Type>) { \
+    return ::tracewire::detail::members(                                           \
+        #Type TRACEWIRE_DETAIL_EACH(TRACEWIRE_DETAIL_MEMBER, Type, __VA_ARGS__));  \
+  }                                                                                \
+  static_assert(::std::is_enum_v<Type>, "tracewire: TRACEWIRE_ENUM describes an enum")
+
+// Lets a struct travel, as a map of the named fields. Write it in the struct's own namespace:
+//   TRACEWIRE_RECORD(Reading, channel, volts);
+#define TRACEWIRE_RECORD(Type, ...)                                                  \
+  [[maybe_unused]] constexpr auto tracewire_record(::tracewire::detail::Tag<Type>) { \
+    return ::tracewire::detail::fields(                                              \
+        #Type TRACEWIRE_DETAIL_EACH(TRACEWIRE_DETAIL_FIELD, Type, __VA_ARGS__));     \
+  }                                                                                  \
+  static_assert(::std::is_default_constructible_v<Type>,                             \
+                "tracewire: a record needs a default constructor")
+
+namespace tracewire {
+
+// A Value of anything that can travel, other than a callable.
+template <class T>
+Value make_value(const T& object) {
+  detail::Arena arena;
+  if constexpr (detail::all_travel<T>()) return detail::to_value(detail::write(object, arena));
+  return {};
+}
+
+// What `value` holds, as a T; a view points into `value`. Throws ArgumentError if it does not fit.
+template <class T>
+T value_cast(const Value& value) {
+  if constexpr (detail::all_travel<T>()) {
+    detail::Arena arena;
+    const tw_value view = detail::to_view(value, arena);
+    detail::check<T, ArgumentError>(view, "value_cast", "value");
+    return detail::Convert<T>::read(view);
+  } else {
+    std::terminate();
+  }
+}
+
+}  // namespace tracewire

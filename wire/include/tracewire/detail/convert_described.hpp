@@ -1,0 +1,198 @@
+// tracewire/detail/convert_described.hpp: what TRACEWIRE_ENUM and TRACEWIRE_RECORD describe. Not
+// public.
+//
+// Each macro defines a function beside the user's type, which argument-dependent lookup finds. It
+// gives the name of the type, and one Named for each member or field.
+#pragma once
+
+#include <tracewire/detail/convert_core.hpp>
+
+#include <optional>
+#include <tuple>
+
+// EACH(f, T, a, b) is f(T, a) f(T, b). A macro cannot name itself, so each step leaves the next one
+// for a later scan, and `()` marks the end.
+// clang-format off
+#define TRACEWIRE_DETAIL_SCAN(...) __VA_ARGS__
+#define TRACEWIRE_DETAIL_SCAN4(...) \
+  TRACEWIRE_DETAIL_SCAN(TRACEWIRE_DETAIL_SCAN(TRACEWIRE_DETAIL_SCAN(TRACEWIRE_DETAIL_SCAN(__VA_ARGS__))))
+#define TRACEWIRE_DETAIL_SCAN16(...) \
+  TRACEWIRE_DETAIL_SCAN4(TRACEWIRE_DETAIL_SCAN4(TRACEWIRE_DETAIL_SCAN4(TRACEWIRE_DETAIL_SCAN4(__VA_ARGS__))))
+#define TRACEWIRE_DETAIL_SCAN64(...) \
+  TRACEWIRE_DETAIL_SCAN16(TRACEWIRE_DETAIL_SCAN16(TRACEWIRE_DETAIL_SCAN16(TRACEWIRE_DETAIL_SCAN16(__VA_ARGS__))))
+#define TRACEWIRE_DETAIL_SCAN256(...) \
+  TRACEWIRE_DETAIL_SCAN64(TRACEWIRE_DETAIL_SCAN64(TRACEWIRE_DETAIL_SCAN64(TRACEWIRE_DETAIL_SCAN64(__VA_ARGS__))))
+#define TRACEWIRE_DETAIL_NOTHING(...)
+#define TRACEWIRE_DETAIL_SECOND(first, second, ...) second
+#define TRACEWIRE_DETAIL_CHOOSE(...) TRACEWIRE_DETAIL_SECOND(__VA_ARGS__)
+#define TRACEWIRE_DETAIL_AT_END() ~, TRACEWIRE_DETAIL_STOP
+#define TRACEWIRE_DETAIL_STOP() TRACEWIRE_DETAIL_NOTHING
+#define TRACEWIRE_DETAIL_AGAIN() TRACEWIRE_DETAIL_STEP
+#define TRACEWIRE_DETAIL_STEP(f, T, item, next, ...)                                     \
+  f(T, item) TRACEWIRE_DETAIL_CHOOSE(TRACEWIRE_DETAIL_AT_END next, TRACEWIRE_DETAIL_AGAIN, ~) \
+  TRACEWIRE_DETAIL_NOTHING() () (f, T, next, __VA_ARGS__)
+#define TRACEWIRE_DETAIL_EACH(f, T, ...) \
+  TRACEWIRE_DETAIL_SCAN256(TRACEWIRE_DETAIL_STEP(f, T, __VA_ARGS__, (), ~))
+// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are names.
+#define TRACEWIRE_DETAIL_MEMBER(T, name) , ::tracewire::detail::Named<T>{#name, T::name}
+#define TRACEWIRE_DETAIL_FIELD(T, name) , ::tracewire::detail::Named<decltype(&T::name)>{#name, &T::name}
+// NOLINTEND(bugprone-macro-parentheses)
+// clang-format on
+
+namespace tracewire::detail {
+
+template <class T>
+struct Named {
+  std::string_view name;
+  T value;
+};
+
+template <class T>
+struct Tag {};
+
+template <class T, std::size_t Size>
+struct Members {
+  std::string_view name;
+  Named<T> all[Size];
+};
+
+template <class T, class... Rest>
+constexpr Members<T, 1 + sizeof...(Rest)> members(std::string_view name, Named<T> first,
+                                                  Rest... rest) {
+  return {name, {first, rest...}};
+}
+
+template <class... Fields>
+constexpr auto fields(std::string_view name, Fields... all) {
+  return std::pair(name, std::make_tuple(all...));
+}
+
+inline std::string_view unqualified(std::string_view name) {
+  return name.substr(name.rfind(':') + 1);
+}
+
+// A member is sent by its name, and read by its name or its number.
+template <class T>
+struct Convert<T, decltype(void(tracewire_enum(Tag<T>())))> : MadeOf<> {
+  using Number =
+      std::conditional_t<std::is_signed_v<std::underlying_type_t<T>>, std::int64_t, std::uint64_t>;
+  static constexpr auto described = tracewire_enum(Tag<T>());
+
+  static Value type() {
+    Value::Map members;
+    for (const Named<T>& member : described.all)
+      members.emplace_back(member.name, static_cast<Number>(member.value));
+    return Value::Map{
+        {"type", "enum"}, {"name", unqualified(described.name)}, {"members", std::move(members)}};
+  }
+  static bool fits(const tw_value& value, bool exactly) { return !exactly && member_for(value); }
+  static tw_value write(T value, Arena& arena) {
+    for (const Named<T>& member : described.all)
+      if (member.value == value) return text_view(member.name);
+    return detail::write(static_cast<Number>(value), arena);  // For the checker to refuse.
+  }
+  static T read(const tw_value& value) {
+    if (const Named<T>* member = member_for(value)) return member->value;
+    throw ArgumentError("the value is no member of " + std::string(described.name));
+  }
+
+private:
+  static const Named<T>* member_for(const tw_value& value) {
+    const bool number = Convert<Number>::fits(value, true);
+    for (const Named<T>& member : described.all) {
+      if (value.kind == TW_STRING && text_of(value) == member.name) return &member;
+      if (number && Convert<Number>::read(value) == static_cast<Number>(member.value))
+        return &member;
+    }
+    return nullptr;
+  }
+};
+
+template <class T>
+inline constexpr bool is_optional = false;
+template <class T>
+inline constexpr bool is_optional<std::optional<T>> = true;
+
+// A std::optional field may be left out.
+template <class T>
+struct Convert<T, decltype(void(tracewire_record(Tag<T>())))> : MadeOf<> {
+  static constexpr auto described = tracewire_record(Tag<T>());
+  static constexpr std::size_t field_count = std::tuple_size_v<decltype(described.second)>;
+
+  // A description cannot refer to itself, so where a record holds its own type it says `any`.
+  static Value type() {
+    const Nesting nesting;
+    if (nesting.depth > 0) return type_named("any");
+    Value::List fields;
+    each_field([&](std::string_view name, auto member) {
+      using Field = FieldAt<decltype(member)>;
+      Value field = Value::Map{{"name", name}, {"type", Convert<Field>::type()}};
+      if (is_optional<Field>) field.set("optional", true);
+      fields.push_back(std::move(field));
+    });
+    return Value::Map{
+        {"type", "record"}, {"name", unqualified(described.first)}, {"fields", std::move(fields)}};
+  }
+
+  static bool fits(const tw_value& value, bool exactly) {
+    bool all_fit = value.kind == TW_MAP;
+    std::size_t found = 0;
+    each_field([&](std::string_view name, auto member) {
+      using Field = FieldAt<decltype(member)>;
+      const tw_value* field = all_fit ? find(value, name) : nullptr;
+      found += field ? 1 : 0;
+      all_fit = all_fit && (field ? Convert<Field>::fits(*field, exactly) : is_optional<Field>);
+    });
+    return all_fit && found == value.size;
+  }
+
+  static tw_value write(const T& record, Arena& arena) {
+    auto* const items = arena.allocate<tw_value>(2 * field_count);
+    tw_value* next = items;
+    each_field([&](std::string_view name, auto member) {
+      *next++ = text_view(name);
+      *next++ = detail::write(record.*member, arena);
+    });
+    return items_view(TW_MAP, items, field_count);
+  }
+
+  static T read(const tw_value& value) {
+    const Nesting nesting;
+    if (nesting.depth == 1 && !fits(value, false))  // The checker saw `any` from here on.
+      throw ArgumentError("a value inside a " + std::string(described.first) + " is no " +
+                          std::string(described.first));
+    T record{};
+    each_field([&](std::string_view name, auto member) {
+      if (const tw_value* field = find(value, name))
+        record.*member = Convert<FieldAt<decltype(member)>>::read(*field);
+    });
+    return record;
+  }
+
+private:
+  template <class Member>
+  using FieldAt = std::decay_t<decltype(std::declval<T&>().*std::declval<Member>())>;
+
+  // How many of this type's own conversions this thread is inside.
+  struct Nesting {
+    static int& count() {
+      static thread_local int open = 0;
+      return open;
+    }
+    ~Nesting() { --count(); }
+    const int depth = count()++;
+  };
+
+  template <class Visit>
+  static void each_field(const Visit& visit) {
+    std::apply([&](const auto&... field) { (one_field(field, visit), ...); }, described.second);
+  }
+  template <class Member, class Visit>
+  static void one_field(const Named<Member>& field, const Visit& visit) {
+    static_assert(!detail::borrows<FieldAt<Member>>,
+                  "tracewire: a record owns its fields; use std::string or Tensor, not a view");
+    if constexpr (all_travel<FieldAt<Member>>()) visit(field.name, field.value);
+  }
+};
+
+}  // namespace tracewire::detail
