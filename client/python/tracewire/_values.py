@@ -59,7 +59,7 @@ def lower(obj: Any) -> object:
     """Takes an object that is of no exact value type one step towards one.
 
     Gives a bool, int, float, complex, str, bytes, list, tuple, dict or RawTensor, whose items may
-    need lowering in turn. Raises TypeError, with the reason but not the place, for what is no value.
+    need lowering in turn. For what is no value, raises TypeError with the reason but no place.
     """
     numpy = sys.modules.get("numpy")
     if numpy is not None:

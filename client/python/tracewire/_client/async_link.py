@@ -1,0 +1,193 @@
+"""One connection on an asyncio loop. It belongs to that loop's thread."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import select
+import socket
+import weakref
+from time import monotonic
+from typing import cast
+
+from .address import Address, new_socket, reason_of
+from .common import FRESH_SECONDS
+from .exchange import FULL, SEND, WAIT, Exchange, Step
+from .protocol import Protocol
+
+_links: weakref.WeakSet[AsyncLink] = weakref.WeakSet()
+
+
+class AsyncLink(asyncio.BufferedProtocol):
+    _transport: asyncio.Transport
+
+    def __init__(self, sock: socket.socket, url: str) -> None:
+        self.protocol = Protocol(url)
+        self._socket = sock
+        self._loop = asyncio.get_running_loop()
+        self.closed: asyncio.Future[None] = self._loop.create_future()
+        self._paused = False
+        self._heard_at = 0.0
+        _links.add(self)
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return self.protocol.inflow.state[0]
+
+    def buffer_updated(self, nbytes: int) -> None:
+        protocol = self.protocol
+        protocol.inflow.state[1].append(nbytes)
+        self._heard_at = monotonic()
+        try:
+            protocol.digest()
+        except (KeyboardInterrupt, SystemExit):
+            protocol.digest()  # The loop may be run again, as a notebook's or a prompt's is.
+            raise
+        if protocol.lost is not None:
+            self._transport.abort()
+
+    def eof_received(self) -> None:
+        self.close("the server closed the connection")
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.protocol.fail(reason_of(exc) if isinstance(exc, OSError) else repr(exc))
+        self.protocol.outbox.clear()
+        if not self.closed.done():
+            self.closed.set_result(None)
+
+    def pause_writing(self) -> None:
+        self._paused = True
+
+    def resume_writing(self) -> None:
+        self._paused = False
+        # Not from inside the transport's own write callback, which does not expect a failed write.
+        self._loop.call_soon(self._resume)
+
+    def _resume(self) -> None:
+        self._write()
+        for upload in tuple(self.protocol.uploads.values()):
+            upload.wake()
+
+    def is_fresh(self) -> bool:
+        return self.protocol.lost is None and monotonic() - self._heard_at < FRESH_SECONDS
+
+    async def is_usable(self) -> bool:
+        """Lets the loop see what came while it was not running, such as the connection's end."""
+        for _ in range(16):
+            if self.protocol.lost is not None or self._transport.is_closing():
+                return False
+            if not self._is_readable():
+                break
+            await asyncio.sleep(0)
+        return self.protocol.lost is None
+
+    async def advance(self, call: Exchange) -> Step:
+        """Gives the call's next step that is the caller's to take, or WAIT at its deadline."""
+        protocol = self.protocol
+        while True:
+            self._write()
+            late = call.deadline is not None and monotonic() >= call.deadline
+            if late and not call.ended:
+                await self.is_usable()  # The answer may have come while the loop was held up.
+                if not call.ended:
+                    return WAIT, None
+            if call.has_news or protocol.lost is not None:
+                step = call.step()
+                if step[0] < SEND:
+                    self._write()
+                    return step
+                if step[0] == SEND:
+                    if protocol.uploads:  # A fast link must not keep other tasks from running.
+                        self._write()
+                        await asyncio.sleep(0)
+                    continue
+                call.has_news = step[0] == FULL
+            if late:
+                return WAIT, None
+            await self._sleep(call)
+
+    def finish(self, call: Exchange) -> None:
+        """Forgets a call, and tells the daemon if it was still open."""
+        if call.close() and not self._loop.is_closed():
+            self._write()
+
+    def close(self, reason: str) -> None:
+        self.protocol.fail(reason)
+        if self._loop.is_closed():
+            self._socket.close()
+        else:
+            self._transport.abort()
+
+    async def _sleep(self, call: Exchange) -> None:
+        woken: asyncio.Future[None] = self._loop.create_future()
+
+        def ring() -> None:
+            if not woken.done():
+                woken.set_result(None)
+
+        timer = None
+        if call.deadline is not None:
+            timer = self._loop.call_later(call.deadline - monotonic(), ring)
+        call.bell = ring
+        try:
+            await woken
+        finally:
+            call.bell = None
+            if timer is not None:
+                timer.cancel()
+
+    def _write(self) -> None:
+        outbox = self.protocol.outbox
+        while outbox and not self._paused and self.protocol.lost is None:
+            head, tail, counts = outbox.popleft()
+            for part in (head, tail):
+                if part and not self._transport.is_closing():
+                    counts.append(len(part))
+                    self._transport.write(part)
+
+    def _is_readable(self) -> bool:
+        if not hasattr(select, "poll"):
+            return bool(select.select([self._socket], [], [], 0)[0])
+        poller = select.poll()
+        poller.register(self._socket, select.POLLIN)
+        return bool(poller.poll(0))
+
+
+async def dial(address: Address, url: str, deadline: float) -> AsyncLink:
+    """Tries each of a host's addresses, for an equal share of the time."""
+    loop = asyncio.get_running_loop()
+
+    def time_left(shares: int) -> float:
+        return min(max((deadline - monotonic()) / shares, 0.001), 86400)
+
+    endpoints = address.literal() or await asyncio.wait_for(
+        loop.run_in_executor(None, address.resolve), time_left(1)
+    )
+    while True:
+        share = time_left(len(endpoints))
+        family, endpoint = endpoints.pop(0)
+        try:
+            with contextlib.ExitStack() as on_failure:
+                sock = on_failure.enter_context(new_socket(family))
+                sock.setblocking(False)
+                await asyncio.wait_for(loop.sock_connect(sock, endpoint), share)
+                link = AsyncLink(sock, url)
+                await loop.create_connection(lambda: link, sock=sock)  # noqa: B023
+                on_failure.pop_all()
+                return link
+        except (OSError, asyncio.TimeoutError):
+            if not endpoints:
+                raise
+
+
+def _leave_to_parent() -> None:
+    for link in _links:
+        link.protocol.lost = "it belongs to the process that this one was forked from"
+        link._socket.close()  # Not through the transport: the parent shares the loop's epoll set.
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_to_parent)

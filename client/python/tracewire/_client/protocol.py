@@ -1,0 +1,252 @@
+"""One connection's protocol, shared by the blocking and the asyncio client. No I/O and no clock.
+
+Requests go into `outbox`; what `inflow` delivers is filed with the Exchange that it belongs to.
+There is no lock. Any thread may start a call, since each shared table changes by single operations,
+and `deliver` does no harm when an interrupt makes it repeat a message.
+"""
+
+from __future__ import annotations
+
+import itertools
+import socket
+from collections import deque
+from typing import Any
+
+from .. import _errors
+from .encoder import Buffer, Encoder, are_simple, describe_path, new_packer, pack, quote
+from .exchange import (
+    ARGUMENTS_SIDE,
+    BODY,
+    ERROR,
+    FRAME,
+    OUTPUT,
+    REQUEST,
+    RESULT,
+    Exchange,
+    Packet,
+    Request,
+    Upload,
+    error_for,
+)
+from .inflow import Download, Inflow
+from .limits import (
+    CHUNK_BYTES,
+    ENVELOPE_BYTES,
+    MAX_BACKLOG_BYTES,
+    Limits,
+    Refusal,
+    Violation,
+    agree,
+    over_limit,
+)
+
+VERSION = 1
+_MAX_ID = 2**32 - 1
+_MAX_SIMPLE_ARGUMENTS = 16
+_EVENT_BYTES = 512  # What an entry of an inbox costs, besides its message.
+
+
+class Protocol:
+    def __init__(self, url: str) -> None:
+        self.url = url
+        self.own_host = socket.gethostname()
+        self.inflow = Inflow()
+        self.outbox: deque[Packet] = deque()
+        self.calls: dict[int, Exchange] = {}
+        self.requests: dict[int, Request] = {}
+        self.uploads: dict[tuple[int, int], Upload] = {}
+        self.downloads: dict[tuple[int, int], Download] = {}
+        self.limits = self.accepted = Limits()
+        self.chunk_bytes = CHUNK_BYTES
+        self.hello: dict[Any, Any] = {}
+        self.lost: str | None = None  # Why nothing more will come. Final.
+        self.goodbye: tuple[str, str] | None = None
+        self._ids = itertools.count(1)
+        self._packers: list[Any] = []  # Idle ones; a thread has its own while it packs.
+
+    def agree(self, answer: dict[Any, Any]) -> None:
+        """Takes the answer to the hello."""
+        self.hello = answer
+        self.limits, self.accepted = agree(answer.get("limits"))
+        self.chunk_bytes = max(1, min(CHUNK_BYTES, self.limits.max_message_bytes - ENVELOPE_BYTES))
+
+    def queue(self, message: Buffer) -> None:
+        self.outbox.append((message, b"", []))
+
+    def start(
+        self, call: Exchange, args: tuple[Any, ...], kwargs: dict[str, Any], options: dict[str, Any]
+    ) -> None:
+        """Queues a request. If it cannot be sent, raises and queues nothing."""
+        id = next(self._ids) & _MAX_ID
+        while id in self.calls:
+            id = next(self._ids) & _MAX_ID
+        call.protocol = self
+        call.id = id
+        message = None
+        if not kwargs and len(args) <= _MAX_SIMPLE_ARGUMENTS and are_simple(args):
+            try:
+                packer = self._packers.pop()
+            except IndexError:
+                packer = new_packer()
+            name = call.name
+            message = packer.pack((0, id, name, args, options) if options else (0, id, name, args))
+            self._packers.append(packer)
+        if message is None or len(message) > self.chunk_bytes:
+            try:
+                message = self._encode(call, args, kwargs, options)
+            except Refusal as refusal:
+                call.id = -1
+                raise error_for(refusal, _place(call, refusal), _errors.ArgumentError) from None
+        self.calls[id] = call
+        packet: Packet = (message, b"", [])
+        if (ARGUMENTS_SIDE, id) not in self.uploads:
+            call.last_packet = packet
+        self.outbox.append(packet)
+
+    def _encode(
+        self, call: Exchange, args: tuple[Any, ...], kwargs: dict[str, Any], options: dict[str, Any]
+    ) -> bytes:
+        name = pack(call.name)
+        if len(name) > self.limits.max_message_bytes - ENVELOPE_BYTES:
+            raise over_limit(f"the name has {len(name)} bytes", self.limits, "max_message_bytes")
+        call.callbacks = []
+        encoder = Encoder(self.limits, call.callbacks)
+        encoder.array_header(2)
+        encoder.write(list(args), 1)
+        args_end = encoder.size
+        encoder.write(kwargs, 2 if kwargs else 1)
+        parts = encoder.parts()
+        if encoder.size + len(name) > self.chunk_bytes:
+            call.start_upload(ARGUMENTS_SIDE, call.id, parts)
+            return pack([0, call.id, call.name, [], {**options, "size": encoder.size}])
+        body = memoryview(b"".join(parts))
+        fields: list[Buffer] = [b"\x95\x00", pack(call.id), name, body[1:args_end]]
+        fields.append(bytes([0x80 + len(options) + bool(kwargs)]))
+        fields += map(pack, itertools.chain.from_iterable(options.items()))
+        if kwargs:
+            fields += [b"\xa6kwargs", body[args_end:]]
+        return b"".join(fields)
+
+    def digest(self) -> None:
+        """Files all that the driver has received."""
+        try:
+            self.inflow.digest(self)
+        except Violation as violation:
+            self.fail(f"the server broke the protocol: {violation}")
+
+    def fail(self, reason: str) -> None:
+        """Ends every call. The first reason stands."""
+        if self.lost is None:
+            self.lost = reason
+        for call in tuple(self.calls.values()):
+            call.wake()
+
+    def deliver(self, serial: int, message: Any, size: int) -> None:
+        if type(message) is list:
+            if len(message) == 4 and message[0] == 1 and type(message[1]) is int:
+                call = self.calls.get(message[1])
+                if call is None:
+                    return
+                _, _, error, result = message
+                if error is None and type(result) is not Refusal:
+                    call.inbox.append((serial, RESULT, result, 0))
+                elif error is None or type(error) is Refusal:
+                    call.inbox.append((serial, ERROR, result if error is None else error, 0))
+                else:
+                    call.inbox.append((serial, FRAME, error, 0))
+                call.ended = True
+                call.failed = error is not None
+                call.wake()
+                return
+            form = tuple(map(type, message[:3]))
+            if form[:2] == (int, str) and len(message) == 3 and message[0] == 2:
+                self._notified(serial, message[1], message[2], size)
+                return
+            if form[:3] == (int, int, str) and len(message) in (4, 5) and message[0] == 0:
+                self._asked(serial, message, size)
+                return
+        raise Violation("it sent msgpack that is no request, response or notification")
+
+    def _asked(self, serial: int, message: list[Any], size: int) -> None:
+        options = message[4] if len(message) == 5 else {}
+        if type(options) is not dict or type(options.get("parent", 0)) is not int:
+            raise Violation("it sent a request with malformed options")
+        if not _is_size(options.get("size", 0)):
+            raise Violation("it sent a request with a malformed size")
+        call = self.calls.get(options.get("parent", -1))
+        if call is not None and not call.ended:
+            request = Request(message[1], message[2], message[3], options)
+            self.requests[request.id] = request
+            self._file(call, serial, REQUEST, request, size)
+
+    def _notified(self, serial: int, name: str, args: Any, size: int) -> None:
+        form = _NOTIFICATIONS.get(name)
+        if form is None:
+            return
+        if type(args) is not list or tuple(map(type, args[: len(form)])) != form:
+            raise Violation(f"it sent a malformed {name}")
+        if name == "tw.output":
+            call = self.calls.get(args[0])
+            if call is not None and not call.ended:
+                self._file(call, serial, OUTPUT, (1 if args[1] == 1 else 2, args[2]), size)
+        elif name == "tw.credit":
+            upload = self.uploads.get((args[0], args[1]))
+            if upload is not None:
+                if upload.credit[1] != serial:
+                    upload.credit = (upload.credit[0] + args[2], serial)
+                upload.wake()
+        elif name == "tw.chunk":
+            download = self.downloads.get((args[0], args[1]))
+            if download is not None:
+                download.claim(serial, len(args[2]))[:] = args[2]
+                download.chunk_arrived()
+        elif name == "tw.result":
+            if not _is_size(args[1]):
+                raise Violation(f"it announced a result of {args[1]} bytes")
+            call = self.calls.get(args[0])
+            if call is not None:
+                self._file(call, serial, BODY, args[1], size)
+                call.ended = True
+                call.wake()
+        elif name == "tw.cancel":
+            request = self.requests.get(args[0])
+            call = self.calls.get(request.parent) if request else None
+            if request and call:
+                request.cancelled = True
+                call.wake()
+        else:
+            self.goodbye = (args[0], _errors.printable(args[1][:2000]))
+            self.fail(f"the daemon said goodbye: {self.goodbye[1]}")
+
+    def _file(self, call: Exchange, serial: int, kind: int, value: object, size: int) -> None:
+        size += _EVENT_BYTES
+        if call.bytes_filed + size - call.bytes_taken > MAX_BACKLOG_BYTES:
+            raise Violation(
+                f"it sent {call.name} over {MAX_BACKLOG_BYTES} bytes ahead of its caller"
+            )
+        call.inbox.append((serial, kind, value, size))
+        call.bytes_filed += size
+        call.wake()
+
+
+_NOTIFICATIONS: dict[str, tuple[type, ...]] = {
+    "tw.output": (int, int, bytes),
+    "tw.credit": (int, int, int),
+    "tw.chunk": (int, int, bytes),
+    "tw.result": (int, int),
+    "tw.cancel": (int,),
+    "tw.goodbye": (str, str),
+}
+
+
+def _is_size(value: object) -> bool:
+    return type(value) is int and value >= 0
+
+
+def _place(call: Exchange, refusal: Refusal) -> str:
+    name = call.name[:200]
+    if not refusal.path:
+        return name
+    *inside, argument = refusal.path
+    label = argument + 1 if isinstance(argument, int) else quote(argument)
+    return f"{name}: argument {label}{describe_path(inside)}"

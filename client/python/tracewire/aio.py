@@ -1,0 +1,28 @@
+"""tracewire for asyncio: `connect` for a client, and `call` for an `async def` handler."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+__all__ = ["Board", "call", "connect"]
+
+if TYPE_CHECKING:
+    from ._client.async_board import Board, connect
+    from ._handlers import call_async as call
+else:
+
+    def __getattr__(name):
+        # Loaded on first use, since a handler's board may lack what the client needs.
+        if name == "call":
+            from ._handlers import call_async as value
+        elif name in __all__:
+            from ._client import async_board
+
+            value = getattr(async_board, name)
+        else:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        globals()[name] = value
+        return value
+
+    def __dir__():
+        return __all__
