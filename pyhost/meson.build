@@ -1,0 +1,15 @@
+# By pkg-config, which gives the system's Python even where another comes first on PATH.
+python_dep = dependency('python3-embed', 'python-3.11-embed', version: '>=3.11', include_type: 'system')
+
+pyhost_lib = static_library(
+  'pyhost',
+  'bridge.cpp', 'frames.cpp', 'handler.cpp', 'incoming.cpp', 'interpreter.cpp', 'invocation.cpp',
+  'outgoing.cpp', 'runtime.cpp',
+  cpp_args: '-DTRACEWIRE_PYTHON_PREFIX="@0@"'.format(python_dep.get_variable(pkgconfig: 'prefix')),
+  dependencies: [host_dep, python_dep],
+  gnu_symbol_visibility: 'hidden',
+)
+pyhost_dep = declare_dependency(
+  link_with: pyhost_lib,
+  dependencies: [host_dep, python_dep.partial_dependency(link_args: true, links: true)],
+)

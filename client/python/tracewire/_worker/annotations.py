@@ -1,0 +1,291 @@
+"""Turns an annotation into a type for the checker, and a plan for making the declared object.
+
+Nothing is imported to recognise an annotation: whoever wrote it has imported what it needs.
+"""
+
+from __future__ import annotations
+
+import sys
+
+from .._handlers import TensorSpec, dtype_name
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+    from typing import Any
+
+    Namespace = dict[str, Any]
+
+MISSING: Any = object()
+
+
+class Plan:
+    """How pyhost turns a value that fits into an object. Where there is no plan, it stays as it is.
+
+        keep            the value as it is
+        float, complex  that, of any number
+        list, tuple     that, with one part for all items, or one for each
+        map             a dict; the parts are for keys and values
+        record          a dict; `labels` has each part's field
+        union           what the part gives whose type, in `labels`, fits best
+        tensor          `make(code, bits, shape, buffer)`
+
+    For all but a tensor, `make` is then applied to the outcome, if it is not None.
+    """
+
+    def __init__(
+        self,
+        kind: str,
+        parts: Sequence[Plan | None] = (),
+        labels: Sequence[object] = (),
+        make: Callable[..., object] | None = None,
+    ) -> None:
+        self.kind, self.parts, self.labels, self.make = kind, [*parts], [*labels], make
+
+
+class Declared:
+    """A type as docs/protocol.md describes it, with its plan."""
+
+    def __init__(self, kind: str, plan: Plan | None = None, **details: Any) -> None:
+        self.kind = kind
+        self.description: dict[str, Any] = {"type": kind, **details}
+        self.plan = plan
+        self.options = [self]
+
+    def or_none(self) -> Declared:
+        return union([self, NIL])
+
+
+ANY = Declared("any")
+NIL = Declared("nil")
+_SIMPLE: dict[object, Declared] = {
+    object: ANY,
+    type(None): NIL,
+    bool: Declared("bool"),
+    int: Declared("int"),
+    float: Declared("float", Plan("float")),
+    complex: Declared("complex", Plan("complex")),
+    str: Declared("str"),
+    bytes: Declared("bytes"),
+    bytearray: Declared("bytes", Plan("keep", make=bytearray)),
+}
+_SCALARS = [_SIMPLE[kind].description for kind in (bool, int, float)]
+_ITERATORS = {
+    **dict.fromkeys(["Iterator", "Iterable", "Generator"], "plain"),
+    **dict.fromkeys(["AsyncIterator", "AsyncIterable", "AsyncGenerator"], "async"),
+}
+_SEQUENCES = ("Sequence", "MutableSequence", "Collection", "Iterable")
+_QUALIFIERS = ("Final", "Required", "NotRequired", "ReadOnly")
+
+
+def union(members: list[Declared]) -> Declared:
+    options: list[Declared] = []
+    for option in (option for member in members for option in member.options):
+        if option is ANY:
+            return ANY
+        if option not in options:
+            options.append(option)
+    if len(options) == 1:
+        return options[0]
+    types = [option.description for option in options]
+    if len(types) == len(_SCALARS) and all(scalar in types for scalar in _SCALARS):
+        return Declared("scalar")
+    plans = [option.plan for option in options]
+    declared = Declared("union", Plan("union", plans, types) if any(plans) else None, options=types)
+    declared.options = options
+    return declared
+
+
+def name_in(thing: object, *modules: str) -> str:
+    """The name of a class or a special form, if it comes from one of `modules`."""
+    if getattr(thing, "__module__", None) not in modules:
+        return ""
+    return getattr(thing, "__name__", None) or getattr(thing, "_name", None) or ""
+
+
+def typing_name(thing: object) -> str:
+    return name_in(thing, "typing", "typing_extensions", "collections.abc")
+
+
+def split(annotation: Any) -> tuple[Any, tuple[Any, ...]]:
+    """`list[int]` is `list` and `(int,)`; `list` is `list` and `()`."""
+    return getattr(annotation, "__origin__", annotation), getattr(annotation, "__args__", ())
+
+
+class Reader:
+    """Reads the annotation of one parameter or result, and tells `report` what it cannot check."""
+
+    def __init__(self, report: Callable[[str], None], *, result: bool = False) -> None:
+        self.result = result
+        self._report = report
+        # What is being read further out, for types that contain themselves.
+        self.open_records: dict[type, Declared] = {}
+        self._open_aliases: list[object] = []
+
+    def read(self, annotation: Any, namespace: Namespace) -> Declared:
+        try:
+            return self._read(annotation, namespace)
+        except Exception as error:
+            why = str(error) if type(error) is TypeError else f"{type(error).__name__}: {error}"
+            shown = annotation.__qualname__ if type(annotation) is type else repr(annotation)
+            self._report(f"cannot check {shown} ({why}), so any value passes")
+            return ANY
+
+    def read_result(
+        self, annotation: Any, namespace: Namespace, yields: bool
+    ) -> tuple[Declared, str]:
+        """The result's type, or the items'; and for an iterator, "plain" or "async"."""
+        if annotation is MISSING:
+            return ANY, ""
+        origin, arguments = split(self.evaluated(annotation, namespace))
+        if iterator := _ITERATORS.get(typing_name(origin), ""):
+            return self.read(arguments[0], namespace) if arguments else ANY, iterator
+        declared = self.read(annotation, namespace)
+        if not yields or declared is ANY:
+            return declared, ""
+        if declared.kind == "list":  # A wrapper may have gathered the items.
+            return self.read(arguments[0], namespace) if arguments else ANY, ""
+        self._report("cannot check a generator's items; annotate it as Iterator[ITEM]")
+        return ANY, ""
+
+    def evaluated(self, annotation: Any, namespace: Namespace) -> Any:
+        """What a string stands for, if that can be had. It is read() that reports."""
+        for _ in range(2):  # A quoted annotation is quoted again where all are postponed.
+            text = getattr(annotation, "__forward_arg__", annotation)
+            try:
+                annotation = eval(text, namespace) if isinstance(text, str) else annotation
+            except Exception:
+                break
+        return annotation
+
+    def _read(self, annotation: Any, namespace: Namespace) -> Declared:
+        if annotation is None:
+            return NIL
+        text = getattr(annotation, "__forward_arg__", annotation)
+        if isinstance(text, str):
+            return self._read_alias(text, eval(text, namespace), namespace)
+        if hasattr(annotation, "__metadata__"):
+            return self._read_annotated(annotation, namespace)
+        origin, arguments = split(annotation)
+        form, sort = typing_name(origin), name_in(type(origin), "typing", "typing_extensions")
+        if form == "Union" or name_in(type(annotation), "types") == "UnionType":
+            return union([self.read(argument, namespace) for argument in arguments])
+        if sort == "TypeAliasType":
+            if name_in(origin, origin.__module__) == "NDArray":
+                return _array(arguments[0] if arguments else None)
+            return self._read_alias(origin, origin.__value__, namespace)
+        if sort == "TypeVar":
+            bounds = origin.__constraints__ or [origin.__bound__ or object]
+            return union([self.read(bound, namespace) for bound in bounds])
+        if sort == "NewType":
+            return self.read(origin.__supertype__, namespace)
+        if form in ("Any", "NoReturn", "Never"):
+            return ANY
+        if form == "LiteralString":
+            return _SIMPLE[str]
+        if form in _QUALIFIERS:
+            return self.read(arguments[0], namespace)
+        if form == "Callable":
+            return Declared("callable")
+        if form == "Literal":
+            from .records import literal
+
+            return literal(arguments)
+        if origin is list or form in _SEQUENCES:
+            item = self.read(arguments[0], namespace) if arguments else ANY
+            return Declared("list", Plan("list", [item.plan]), item=item.description)
+        if origin is tuple:
+            return self._read_tuple(annotation, namespace)
+        if origin is dict or form in ("Mapping", "MutableMapping"):
+            key, value = [self.read(argument, namespace) for argument in arguments] or [ANY, ANY]
+            plan = Plan("map", [key.plan, value.plan])
+            return Declared("map", plan, key=key.description, value=value.description)
+        if not isinstance(origin, type):
+            raise TypeError("it is no type")
+        return _SIMPLE.get(origin) or self._read_class(origin, arguments)
+
+    def _read_alias(self, name: object, meaning: object, namespace: Namespace) -> Declared:
+        if name in self._open_aliases and not isinstance(meaning, type):
+            return ANY  # A description has no way to refer to itself.
+        self._open_aliases.append(name)
+        try:
+            return self._read(meaning, namespace)
+        finally:
+            self._open_aliases.pop()
+
+    def _read_annotated(self, annotation: Any, namespace: Namespace) -> Declared:
+        declared = self.read(annotation.__origin__, namespace)
+        for spec in annotation.__metadata__:
+            if isinstance(spec, TensorSpec):
+                if not any(option is ANY or option.kind == "tensor" for option in declared.options):
+                    raise TypeError("a TensorSpec describes numpy.ndarray or tracewire.Tensor")
+                declared = union([_specified(option, spec) for option in declared.options])
+        return declared
+
+    def _read_tuple(self, annotation: Any, namespace: Namespace) -> Declared:
+        arguments = getattr(annotation, "__args__", (object, ...))
+        if arguments[1:] == (...,):
+            item = self.read(arguments[0], namespace)
+            return Declared("tuple", Plan("tuple", [item.plan]), item=item.description)
+        items = [self.read(argument, namespace) for argument in arguments]
+        plan = Plan("tuple", [item.plan for item in items])
+        return Declared("tuple", plan, items=[item.description for item in items])
+
+    def _read_class(self, kind: type, arguments: tuple[Any, ...]) -> Declared:
+        if name_in(kind, "tracewire") == "Device":
+            return Declared("device", Plan("keep", make=kind))
+        if name_in(kind, "tracewire") == "Tensor":
+            return Declared("tensor", Plan("tensor", make=_make_plain_tensor))
+        if name_in(kind, "numpy") == "ndarray":
+            element = split(arguments[1])[1] if len(arguments) == 2 else ()
+            return _array(element[0] if element else None)
+        if "numpy" in sys.modules and issubclass(kind, sys.modules["numpy"].generic):
+            return _numpy_scalar(kind)
+        from .records import read_class
+
+        return read_class(self, kind)
+
+
+def _specified(declared: Declared, spec: TensorSpec) -> Declared:
+    if declared is not ANY and declared.kind != "tensor":
+        return declared
+    given: dict[str, Any] = {"dtype": spec.dtype, "rank": spec.rank, "shape": spec.shape}
+    if spec.shape is not None:
+        given.update(rank=len(spec.shape), shape=[*spec.shape])
+    specified = Declared("tensor", declared.plan)
+    specified.description.update({**declared.description, "type": "tensor"})
+    specified.description.update({key: part for key, part in given.items() if part is not None})
+    return specified
+
+
+def _array(element: Any) -> Declared:
+    """An array of a numpy scalar type. An abstract one, such as `floating`, allows several."""
+    numpy = sys.modules["numpy"]
+    kinds = element.__args__ if "Union" in type(element).__name__ else [element]
+    kinds = tuple(split(kind)[0] for kind in kinds)
+    if not all(isinstance(kind, type) and numpy.generic in kind.__mro__[1:] for kind in kinds):
+        return Declared("tensor")
+    sized = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+    known = ["bool", *sized, "float16", "float32", "float64", "complex64", "complex128"]
+    names = [name for name in known if issubclass(numpy.dtype(name).type, kinds)]
+    return union([Declared("tensor", dtype=name) for name in names or map(dtype_name, kinds)])
+
+
+def _numpy_scalar(kind: Any) -> Declared:
+    name = dtype_name(kind)
+    plan = Plan("keep", make=kind)
+    if "int" in name:
+        limits = sys.modules["numpy"].iinfo(kind)
+        return Declared("int", plan, min=int(limits.min), max=int(limits.max))
+    if name in ("float32", "complex64"):
+        return Declared(name[:-2], plan, bits=32)
+    if name in ("bool", "float64", "complex128"):
+        return Declared(name.rstrip("0123456789"), plan)
+    raise TypeError("a float would lose digits in it")
+
+
+def _make_plain_tensor(code: int, bits: int, shape: tuple[int, ...], buffer: object) -> object:
+    from .._tensor import DTYPE_CODES, Tensor
+
+    dtype = next(name for name, key in DTYPE_CODES.items() if key == (code, bits))
+    return Tensor(buffer, dtype, shape)

@@ -1,0 +1,65 @@
+"""Sets the interpreter up as a worker's, and ends it."""
+
+from __future__ import annotations
+
+import io
+import sys
+
+from .. import _handlers
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+class _OrderedFile(io.FileIO):
+    """Standard error is a pipe of its own, so its writes must wait their turn to stay in order."""
+
+    def write(self, data: Any, /) -> int:
+        _handlers.worker.settle_output()
+        try:
+            return super().write(data)
+        finally:
+            _handlers.worker.settle_output()
+
+
+def start(worker: Any, stop_signal: int) -> None:
+    _handlers.worker = worker
+    if sys.stderr is not None:
+        file = _OrderedFile(2, "w", closefd=False)
+        file.name = "<stderr>"
+        stream = io.TextIOWrapper(file, "utf-8", "backslashreplace", write_through=True)
+        sys.stderr = sys.__stderr__ = stream  # type: ignore[misc]
+
+    # `signal` would import `enum`.
+    signal = __import__("_signal")
+    signal.signal(stop_signal, worker.on_stop_signal)
+    # As in the `python` program, these two are errors and not deaths.
+    signal.signal(signal.SIGPIPE, signal.SIG_IGN)
+    signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # The import took it, but it is not ours.
+
+
+def shut_down() -> None:
+    """What the end of a program does, except to wait for threads, which need never end."""
+    import atexit
+    import gc
+
+    if coroutines := sys.modules.get(f"{__package__}.coroutines"):
+        coroutines.shut_down()
+    atexit._run_exitfuncs()
+    writers = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
+    for stream in gc.get_objects():
+        if issubclass(type(stream), writers):
+            try:
+                stream.flush()
+            except ValueError:
+                pass  # It is closed.
+            except OSError as error:
+                report(f"cannot flush {stream!r}: {error}")
+
+
+def report(text: str) -> None:
+    """Tells whoever reads the daemon's log."""
+    print(f"warning: {text}\n", end="", file=sys.__stderr__)

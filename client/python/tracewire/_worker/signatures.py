@@ -1,0 +1,147 @@
+"""Reads a marked function: its parameters, its result, and how it runs.
+
+An ordinary function is read from its code object, because `inspect` is slow to import.
+"""
+
+from __future__ import annotations
+
+from .. import _handlers
+from .annotations import ANY, MISSING, Declared, Reader
+from .process import report
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    # The name, the protocol's kind, the default and the annotation.
+    Parameter = tuple[str, str, Any, Any]
+
+# The flags of a code object.
+_VARIADIC, _KEYWORDS, _GENERATOR, _COROUTINE, _ASYNC_GENERATOR = 0x04, 0x08, 0x20, 0x80, 0x200
+_YIELDS = _GENERATOR | _ASYNC_GENERATOR
+_KINDS = ("positional", "either", "variadic", "keyword", "keywords")
+_Function = type(report)
+_MOST_LAYERS = 100
+
+
+class Handler:
+    """All that pyhost needs to serve `function`. `plans` has one entry for each parameter."""
+
+    def __init__(self, name: str, function: Any, interruptible: bool) -> None:
+        layers = _layers(function)
+        namespace = getattr(layers[-1], "__globals__", {})
+        parameters, returns = _signature(layers)
+
+        # A plain wrapper hands on the coroutine or generator of what it wraps.
+        flags = 0
+        for layer in layers:
+            flags |= layer.__code__.co_flags if type(layer) is _Function else 0
+        reader = Reader(lambda problem: report(f"{name}: result: {problem}"), result=True)
+        result, iterator = reader.read_result(returns, namespace, flags & _YIELDS != 0)
+
+        self.function = function
+        self.plans = []
+        described = []
+        for parameter in parameters:
+            description, declared = _describe(name, parameter, namespace)
+            described.append(description)
+            self.plans.append(declared.plan)
+        self.description = {
+            "name": name,
+            "doc": _doc(layers),
+            "parameters": described,
+            "returns": result.description,
+            "stream": bool(flags & _YIELDS or iterator),
+            "async": bool(flags & (_COROUTINE | _ASYNC_GENERATOR)) or iterator == "async",
+            "interruptible": interruptible,
+        }
+
+
+def _describe(
+    function: str, parameter: Parameter, namespace: dict[str, Any]
+) -> tuple[dict[str, Any], Declared]:
+    name, kind, default, annotation = parameter
+    reader = Reader(lambda problem: report(f'{function}: argument "{name}": {problem}'))
+    declared = ANY if annotation is MISSING else reader.read(annotation, namespace)
+    if default is None:
+        declared = declared.or_none()
+    description: dict[str, Any] = {"name": name, "kind": kind, "type": declared.description}
+    if default is not MISSING:
+        description["optional"] = True
+        if _handlers.worker.is_small_value(default):
+            description["default"] = default
+    return description, declared
+
+
+def _layers(function: Any) -> list[Any]:
+    """The callable, what it wraps, and so on inwards."""
+    layers = [function]
+    while len(layers) < _MOST_LAYERS:
+        outer = layers[-1]
+        if hasattr(outer, "__func__"):  # A bound method, which shows its function's attributes.
+            layers.append(outer.__func__)
+        elif hasattr(outer, "__wrapped__"):
+            layers.append(outer.__wrapped__)
+        elif hasattr(outer, "func") and hasattr(outer, "keywords"):  # A partial.
+            layers.append(outer.func)
+        elif type(type(outer).__call__) is _Function:
+            layers.append(type(outer).__call__)
+        else:
+            break
+    return layers
+
+
+def _signature(layers: list[Any]) -> tuple[list[Parameter], Any]:
+    wrappers_only = all("__wrapped__" in getattr(layer, "__dict__", ()) for layer in layers[:-1])
+    altered = any(hasattr(layer, "__signature__") or hasattr(layer, "__func__") for layer in layers)
+    if wrappers_only and not altered and type(layers[-1]) is _Function:
+        return _from_code(layers[-1])
+    return _from_inspect(layers[0])
+
+
+def _from_code(function: Any) -> tuple[list[Parameter], Any]:
+    code = function.__code__
+    count, named = code.co_argcount, code.co_argcount + code.co_kwonlyargcount
+    names = code.co_varnames
+    rest = iter(names[named:])
+    kinds = dict.fromkeys(names[: code.co_posonlyargcount], "positional")
+    kinds.update(dict.fromkeys(names[code.co_posonlyargcount : count], "either"))
+    if code.co_flags & _VARIADIC:
+        kinds[next(rest)] = "variadic"
+    kinds.update(dict.fromkeys(names[count:named], "keyword"))
+    if code.co_flags & _KEYWORDS:
+        kinds[next(rest)] = "keywords"
+    defaults = dict(zip(reversed(names[:count]), reversed(function.__defaults__ or ())))
+    defaults.update(function.__kwdefaults__ or {})
+    annotations = function.__annotations__
+    parameters = [
+        (name, kind, defaults.get(name, MISSING), annotations.get(name, MISSING))
+        for name, kind in kinds.items()
+    ]
+    return parameters, annotations.get("return", MISSING)
+
+
+def _from_inspect(function: Any) -> tuple[list[Parameter], Any]:
+    import inspect
+
+    try:
+        signature = inspect.signature(function)
+    except ValueError:  # Some built-ins do not say.
+        rest = [("args", "variadic"), ("kwargs", "keywords")]
+        return [(name, kind, MISSING, MISSING) for name, kind in rest], MISSING
+
+    def given(part: object) -> object:
+        return MISSING if part is signature.empty else part
+
+    parameters = [
+        (item.name, _KINDS[item.kind], given(item.default), given(item.annotation))
+        for item in signature.parameters.values()
+    ]
+    return parameters, given(signature.return_annotation)
+
+
+def _doc(layers: list[Any]) -> str:
+    docs = (layer.__doc__ for layer in layers if layer.__doc__ != type(layer).__doc__)
+    first, *rest = next((doc for doc in docs if isinstance(doc, str)), "").expandtabs().split("\n")
+    margin = min((len(line) - len(line.lstrip()) for line in rest if line.strip()), default=0)
+    return "\n".join([first, *(line[margin:] for line in rest)]).strip()

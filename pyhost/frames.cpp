@@ -1,0 +1,268 @@
+#include "pyhost/frames.hpp"
+
+#include "host/stack.hpp"
+#include "pyhost/invocation.hpp"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <condition_variable>
+#include <fstream>
+#include <mutex>
+#include <thread>
+
+// What faulthandler uses. It is in no public header, and not every release exports it.
+// NOLINTNEXTLINE(bugprone-reserved-identifier)
+extern "C" __attribute__((weak, visibility("default"))) void _Py_DumpTraceback(int, PyThreadState*);
+
+namespace tracewire::pyhost {
+namespace {
+
+constexpr std::chrono::milliseconds gil_patience{100};
+constexpr std::size_t most_frames = 400;  // Of one call: half of them from each end.
+constexpr std::size_t most_source_bytes = 2000;
+
+struct Place {
+  std::string file;
+  std::string function;
+  int line = 0;
+  int end_line = 0;
+  int column = -1;
+  int end_column = -1;
+};
+using Places = std::vector<Place>;
+
+struct Sources {
+  std::mutex mutex;
+  std::map<std::string, std::string> texts;
+};
+Sources& sources() {
+  static auto& all = *new Sources;  // Threads may outlive the static objects.
+  return all;
+}
+
+std::string remembered_line(std::string_view text, int number) {
+  if (text.starts_with("\xef\xbb\xbf")) text.remove_prefix(3);
+  for (; number > 1; --number) {
+    const std::size_t end = text.find('\n');
+    if (end == std::string_view::npos) return {};
+    text.remove_prefix(end + 1);
+  }
+  return std::string(text.substr(0, text.find('\n')));
+}
+
+std::string source_line(const std::string& file, int number) {
+  if (number < 1 || file.starts_with('<')) return {};
+  std::string line;
+  const std::lock_guard lock(sources().mutex);
+  if (const auto known = sources().texts.find(file); known != sources().texts.end()) {
+    line = remembered_line(known->second, number);
+  } else {
+    std::ifstream stream(file);
+    while (number > 0 && std::getline(stream, line)) --number;
+    if (number > 0) return {};
+  }
+  if (line.ends_with('\r')) line.pop_back();
+  return line.size() > most_source_bytes ? line.substr(0, most_source_bytes) + "..." : line;
+}
+
+bool is_ours(std::string_view file) { return file.find("/tracewire/_") != std::string_view::npos; }
+bool is_asyncio(std::string_view file) { return file.find("/asyncio/") != std::string_view::npos; }
+
+Place place_of(PyFrameObject* frame, int instruction) {
+  const PyRef held(reinterpret_cast<PyObject*>(PyFrame_GetCode(frame)));
+  auto* code = reinterpret_cast<PyCodeObject*>(held.get());
+  Place place{utf8_of(code->co_filename), utf8_of(code->co_name)};
+  PyCode_Addr2Location(code, instruction, &place.line, &place.column, &place.end_line,
+                       &place.end_column);
+  return place;
+}
+Place place_of(PyObject* frame) {
+  auto* typed = reinterpret_cast<PyFrameObject*>(frame);
+  return place_of(typed, PyFrame_GetLasti(typed));
+}
+
+Value frame_at(const Place& place, std::string_view call) {
+  Value frame = Value::Map{{"file", wire::valid_utf8(place.file)},
+                           {"line", std::max(place.line, 0)},
+                           {"function", wire::valid_utf8(place.function)},
+                           {"language", "python"},
+                           {"host", worker().server->host()}};
+  if (!call.empty()) frame.set("call", call);
+  const std::string source = source_line(place.file, place.line);
+  if (source.empty()) return frame;
+  frame.set("source", wire::valid_utf8(source));
+  if (place.column < 0 || place.end_column < 0) return frame;
+  frame.set("column", place.column);
+  frame.set("end_column", place.end_column);
+  if (place.end_line > place.line) frame.set("end_line", place.end_line);
+  return frame;
+}
+
+Value::List frames_at(Places places, std::string_view call) {
+  std::erase_if(places, [](const Place& place) { return is_ours(place.file); });
+  Value::List frames;
+  const std::size_t skipped = places.size() - std::min(places.size(), most_frames);
+  for (std::size_t i = 0; i < places.size(); ++i) {
+    const bool after_gap = skipped > 0 && i == most_frames / 2;
+    if (after_gap) i += skipped;
+    frames.push_back(frame_at(places[i], call));
+    if (after_gap) frames.back().set("skipped", skipped);
+  }
+  return frames;
+}
+
+// Runs `read` under the GIL on a thread of its own, which can be left waiting. Gives nothing if the
+// GIL was not to be had in time.
+std::optional<Places> read_briefly(std::function<Places()> read) {
+  struct Attempt {
+    std::mutex mutex;
+    std::condition_variable ended;
+    std::optional<Places> places;
+    bool abandoned = false;
+  };
+  static std::atomic<int> left_waiting = 0;
+  if (left_waiting > 0) return std::nullopt;
+
+  const auto attempt = std::make_shared<Attempt>();
+  const auto run = [attempt, read = std::move(read)] {
+    Places places;
+    {
+      const Gil gil;
+      try {
+        places = read();
+      } catch (const PythonError&) {
+        PyErr_WriteUnraisable(nullptr);
+      }
+    }
+    const std::lock_guard lock(attempt->mutex);
+    attempt->places = std::move(places);
+    if (attempt->abandoned) --left_waiting;
+    attempt->ended.notify_one();
+  };
+  try {
+    std::thread(run).detach();
+  } catch (const std::system_error&) {
+    return std::nullopt;
+  }
+  std::unique_lock lock(attempt->mutex);
+  if (attempt->ended.wait_for(lock, gil_patience, [&] { return attempt->places.has_value(); }))
+    return std::move(attempt->places);
+  attempt->abandoned = true;
+  ++left_waiting;
+  return std::nullopt;
+}
+
+Places places_of_thread(pthread_t thread) {
+  // A collection would run finalizers, which could let the thread move on under our feet.
+  const bool collecting = PyGC_Disable() != 0;
+  std::vector<PyRef> frames;
+  Scope::inspect(thread, [&frames](PyThreadState* state, const auto&) {
+    for (PyFrameObject* frame = PyThreadState_GetFrame(state); frame;
+         frame = PyFrame_GetBack(frame))
+      frames.emplace_back(reinterpret_cast<PyObject*>(frame));
+  });
+  if (collecting) PyGC_Enable();
+  Places places;
+  for (auto frame = frames.rbegin(); frame != frames.rend(); ++frame)
+    places.push_back(place_of(frame->get()));
+  return places;
+}
+
+// Our own frames part one handler from the next.
+std::vector<Places> by_handler(const Places& places) {
+  std::vector<Places> handlers(1);
+  for (const Place& place : places) {
+    if (is_ours(place.file)) {
+      handlers.emplace_back();
+    } else {
+      handlers.back().push_back(place);
+    }
+  }
+  return handlers;
+}
+
+// Without the GIL. Whoever keeps that for so long is in native code, so the frames stand still.
+std::vector<Places> dumped_places(pthread_t thread) {
+  const int file = _Py_DumpTraceback ? memfd_create("python stack", MFD_CLOEXEC) : -1;
+  if (file < 0) return {};
+  Scope::inspect(thread,
+                 [file](PyThreadState* state, const auto&) { _Py_DumpTraceback(file, state); });
+  std::string dump(std::max<off_t>(lseek(file, 0, SEEK_END), 0), '\0');
+  dump.resize(std::max<ssize_t>(pread(file, dump.data(), dump.size(), 0), 0));
+  close(file);
+
+  std::vector<Places> handlers;
+  for (const Value::List& frames : host::parse_python_dump(dump)) {
+    handlers.emplace_back();
+    for (const Value& frame : frames) {
+      const auto line = static_cast<int>(frame["line"].integer());
+      handlers.back().push_back({frame["file"].text(), frame["function"].text(), line});
+    }
+  }
+  return handlers;
+}
+
+}  // namespace
+
+void remember_source(std::string path, std::string text) {
+  if (worker().forked) return;
+  const std::lock_guard lock(sources().mutex);
+  sources().texts.insert_or_assign(std::move(path), std::move(text));
+}
+
+bool is_machinery(PyObject* frame) {
+  if (!PyFrame_Check(frame)) return true;
+  const std::string file = place_of(frame).file;
+  return is_ours(file) || is_asyncio(file);
+}
+
+Value::List frames_of_error(PyObject* error, std::string_view call) {
+  const PyRef first(PyException_GetTraceback(error));
+  Places places;
+  try {
+    for (auto* at = reinterpret_cast<PyTracebackObject*>(first.get()); at; at = at->tb_next)
+      places.push_back(place_of(at->tb_frame, at->tb_lasti));
+  } catch (const PythonError&) {
+    PyErr_Clear();
+  }
+  return frames_at(std::move(places), call);
+}
+
+std::vector<Value::List> frames_of_thread(pthread_t thread) {
+  std::optional<std::vector<std::string>> calls;
+  Scope::inspect(thread, [&calls](PyThreadState*, auto names) { calls = std::move(names); });
+  if (!calls) return {};
+  const auto places = read_briefly([thread] { return places_of_thread(thread); });
+
+  std::vector<Value::List> stack;
+  for (Places& handler : places ? by_handler(*places) : dumped_places(thread)) {
+    // What runs a coroutine is no part of it.
+    handler.erase(handler.begin(), std::find_if(handler.begin(), handler.end(), [](auto& place) {
+                    return !is_asyncio(place.file);
+                  }));
+    if (handler.empty()) continue;
+    const std::string call = stack.size() < calls->size() ? (*calls)[stack.size()] : "";
+    stack.push_back(frames_at(std::move(handler), call));
+  }
+  return stack;
+}
+
+Value::List suspended_frames(std::function<PyRef()> list, const std::string& call) {
+  auto places = read_briefly([list = std::move(list)] {
+    const PyRef frames = list();
+    Places found;
+    for (Py_ssize_t i = 0; i < PyList_Size(frames.get()); ++i)
+      found.push_back(place_of(PyList_GetItem(frames.get(), i)));
+    return found;
+  });
+  return frames_at(std::move(places).value_or(Places()), call);
+}
+
+void dump_own_stack(int fd) noexcept {
+  PyThreadState* state = PyGILState_GetThisThreadState();
+  if (state && _Py_DumpTraceback) _Py_DumpTraceback(fd, state);
+}
+
+}  // namespace tracewire::pyhost

@@ -1,0 +1,303 @@
+#include "pyhost/handler.hpp"
+
+#include <fmt/core.h>
+
+#include "pyhost/frames.hpp"
+#include "pyhost/incoming.hpp"
+#include "pyhost/outgoing.hpp"
+#include "wire/extension.hpp"
+
+namespace tracewire::pyhost {
+namespace {
+
+Import partial{"functools", "partial"};
+Import job_class{"tracewire._worker.coroutines", "Job"};
+
+std::atomic<bool> any_coroutine = false;
+
+// The arguments of one call, laid out for vectorcall.
+class Stack {
+public:
+  explicit Stack(std::size_t expected) { objects_.reserve(expected); }
+  Stack(const Stack&) = delete;
+  Stack& operator=(const Stack&) = delete;
+  ~Stack() {
+    for (PyObject* object : objects_) Py_XDECREF(object);
+  }
+
+  void add(PyRef object) { objects_.emplace_back() = object.release(); }
+  void add(PyRef name, PyRef object) {
+    if (!names_) names_ = checked(PyList_New(0));
+    check(PyList_Append(names_.get(), name.get()));
+    add(std::move(object));
+  }
+  PyRef call(PyObject* callable) const {
+    const PyRef names = names_ ? checked(PyList_AsTuple(names_.get())) : nullptr;
+    const std::size_t named = names ? PyTuple_GET_SIZE(names.get()) : 0;
+    return checked(
+        PyObject_Vectorcall(callable, objects_.data(), objects_.size() - named, names.get()));
+  }
+
+private:
+  std::vector<PyObject*> objects_;
+  PyRef names_;
+};
+
+// A stream whose items come from an ordinary iterator.
+class Generator final : public host::Task {
+public:
+  Generator(std::shared_ptr<Invocation> invocation, PyRef bound)
+      : invocation_(std::move(invocation)) {
+    state_->bound.reset(bound.release());
+  }
+  ~Generator() override {
+    const Gil gil;
+    close_quietly();
+  }
+
+  void resume() override {
+    Outgoing outgoing;
+    Outcome outcome;
+    bool exhausted = false;
+    {
+      const Gil gil;
+      outcome.take(outgoing, invocation_->name(), [&](Outgoing& out) {
+        const PyRef item = next();
+        exhausted = !item;
+        if (exhausted) return detail::nil_view();
+        return out.result(invocation_->name(), item.get(),
+                          fmt::format("item {}", ++invocation_->items));
+      });
+      if (outcome.failed()) close_quietly();
+    }
+    exhausted ? outcome.finish(*invocation_->call) : outcome.emit(*invocation_->call);
+  }
+
+  void stop() override {
+    host::Call& call = *invocation_->call;
+    Value error = wire::own_error("Cancelled", invocation_->name() + ": the stream was closed");
+    {
+      const Gil gil;
+      if (call.ended()) return close_quietly();
+      try {
+        close();
+      } catch (...) {
+        error = current_error(invocation_->name());
+      }
+    }
+    call.fail(error);
+  }
+
+  Value::List frames() override {
+    const auto list = [state = state_] {
+      PyRef frames = checked(PyList_New(0));
+      PyRef at = share(state->iterator && !state->running ? state->iterator.get() : Py_None);
+      for (; PyGen_Check(at.get()); at = attribute(at.get(), "gi_yieldfrom")) {
+        const PyRef frame = attribute(at.get(), "gi_frame");
+        if (frame.get() != Py_None) check(PyList_Append(frames.get(), frame.get()));
+      }
+      return frames;
+    };
+    return suspended_frames(list, invocation_->name());
+  }
+
+private:
+  // Shared with whoever reads the frames, and guarded by the GIL.
+  struct State {
+    FreeRef bound;  // The handler with its arguments, until the first item is wanted.
+    FreeRef iterator;
+    bool running = false;
+  };
+
+  // Null after the last item.
+  PyRef next() {
+    const Scope scope(invocation_);
+    raise_if_stopped(*invocation_);
+    if (const FreeRef bound = std::move(state_->bound))
+      state_->iterator.reset(checked(PyObject_GetIter(invoke(bound.get()).get())).release());
+    if (!state_->iterator) return nullptr;
+    state_->running = true;
+    PyRef item(PyIter_Next(state_->iterator.get()));
+    state_->running = false;
+    if (!item && PyErr_Occurred()) throw PythonError{};
+    if (!item) state_->iterator.reset();
+    return item;
+  }
+
+  void close() {
+    invocation_->told_to_stop = true;
+    state_->bound.reset();
+    const FreeRef iterator = std::move(state_->iterator);
+    if (!iterator || !PyObject_HasAttrString(iterator.get(), "close")) return;
+    const Scope scope(invocation_);
+    invoke(attribute(iterator.get(), "close").get());
+  }
+
+  // The call has an error already, so a second one goes to the log.
+  void close_quietly() {
+    try {
+      close();
+    } catch (const PythonError&) {
+      PyErr_WriteUnraisable(nullptr);
+    }
+  }
+
+  const std::shared_ptr<Invocation> invocation_;
+  const std::shared_ptr<State> state_ = std::make_shared<State>();
+};
+
+// A coroutine or an asynchronous generator: a Job of _worker/coroutines.py.
+class Coroutine final : public host::Task {
+public:
+  Coroutine(const std::shared_ptr<Invocation>& invocation, PyObject* bound, bool stream)
+      : invocation_(invocation) {
+    const PyRef handle = Capsule<std::shared_ptr<Invocation>>::wrap(invocation);
+    job_ = FreeRef(job_class(handle.get(), bound, stream ? Py_True : Py_False).release());
+    any_coroutine = true;
+  }
+
+  void resume() override { tell("resume"); }
+  void stop() override { tell("stop"); }
+  Value::List frames() override {
+    return suspended_frames([job = job_] { return invoke(attribute(job.get(), "frames").get()); },
+                            invocation_->name());
+  }
+
+private:
+  void tell(const char* method) {
+    Value error;
+    {
+      const Gil gil;
+      try {
+        invoke(attribute(job_.get(), method).get());
+        return;
+      } catch (...) {
+        error = current_error(invocation_->name());
+      }
+    }
+    invocation_->call->fail(error);
+  }
+
+  const std::shared_ptr<Invocation> invocation_;
+  std::shared_ptr<PyObject> job_;
+};
+
+class Handler final : public host::Function {
+public:
+  Handler(PyObject* handler, const Value& description)
+      : Function({.name = description["name"].text(),
+                  .doc = description["doc"].text(),
+                  .language = "python",
+                  .stream = description["stream"].is_true(),
+                  .async = description["async"].is_true(),
+                  .interruptible = description["interruptible"].is_true()},
+                 host::Signature(description["name"].text(),
+                                 Value::Map{{"parameters", description["parameters"]},
+                                            {"returns", description["returns"]}})),
+        callable_(attribute(handler, "function").release()) {
+    const PyRef plans = attribute(handler, "plans");
+    Py_ssize_t index = 0;
+    for (const Value& parameter : description["parameters"].items()) {
+      const std::string& name = parameter["name"].text();
+      const std::string& kind = parameter["kind"].text();
+      PyObject* key = make_str(name).release();
+      PyUnicode_InternInPlace(&key);
+      parameters_.push_back({name, FreeRef(key), plans_.add(PyList_GetItem(plans.get(), index++)),
+                             kind == "keyword", kind == "variadic", kind == "keywords"});
+    }
+  }
+
+  std::unique_ptr<host::Task> start(const std::shared_ptr<host::Call>& call,
+                                    const host::Arguments& arguments) const override {
+    const auto invocation = std::make_shared<Invocation>(call);
+    std::unique_ptr<host::Task> task;
+    Outgoing outgoing;
+    Outcome outcome;
+    {
+      const Gil gil;
+      outcome.take(outgoing, traits.name, [&](Outgoing& out) {
+        if (!traits.stream && !traits.async)
+          return out.result(traits.name, run(invocation, arguments).get());
+        task = make_task(invocation, arguments);
+        return detail::nil_view();
+      });
+    }
+    if (!task) outcome.finish(*call);
+    return task;
+  }
+
+private:
+  struct Parameter {
+    std::string name;
+    FreeRef key;
+    const Plan* plan;
+    bool keyword_only;
+    bool variadic;
+    bool keywords;
+  };
+
+  PyRef run(const std::shared_ptr<Invocation>& invocation, const host::Arguments& arguments) const {
+    Stack stack(arguments.size());
+    convert(invocation, arguments, stack);
+    const Scope scope(invocation);
+    raise_if_stopped(*invocation);  // No signal is sent for a request that came before the scope.
+    return stack.call(callable_.get());
+  }
+
+  std::unique_ptr<host::Task> make_task(const std::shared_ptr<Invocation>& invocation,
+                                        const host::Arguments& arguments) const {
+    Stack stack(arguments.size() + 1);
+    stack.add(share(callable_.get()));
+    convert(invocation, arguments, stack);
+    PyRef bound = stack.call(partial.get());
+    if (traits.async) return std::make_unique<Coroutine>(invocation, bound.get(), traits.stream);
+    return std::make_unique<Generator>(invocation, std::move(bound));
+  }
+
+  void convert(const std::shared_ptr<Invocation>& invocation, const host::Arguments& arguments,
+               Stack& stack) const {
+    Incoming incoming(traits.name, "ArgumentError", invocation);
+    bool after_gap = false;
+    for (std::size_t i = 0; i < parameters_.size(); ++i) {
+      const Parameter& parameter = parameters_[i];
+      const auto object = [&](const tw_value& value, std::size_t index) {
+        return incoming.object(value, parameter.plan, [&] {
+          const std::string place =
+              parameter.keyword_only ? "argument" : wire::argument_name(index);
+          return fmt::format("{} \"{}\"", place, parameter.name);
+        });
+      };
+      const tw_value* given = arguments[i];
+      if (!given) {
+        after_gap = true;
+      } else if (parameter.variadic) {
+        for (std::size_t n = 0; n < given->size; ++n) stack.add(object(given->as.items[n], i + n));
+      } else if (parameter.keywords) {
+        for (std::size_t n = 0; n < given->size; ++n) {
+          const tw_value& key = detail::key_at(*given, n);
+          stack.add(make_str(detail::text_of(key)),
+                    incoming.object(detail::value_at(*given, n), parameter.plan,
+                                    [&key] { return wire::argument_name(key); }));
+        }
+      } else if (after_gap || parameter.keyword_only) {
+        stack.add(share(parameter.key.get()), object(*given, i));
+      } else {
+        stack.add(object(*given, i));
+      }
+    }
+  }
+
+  FreeRef callable_;
+  Plans plans_;
+  std::vector<Parameter> parameters_;
+};
+
+}  // namespace
+
+std::unique_ptr<host::Function> make_function(PyObject* handler) {
+  return std::make_unique<Handler>(handler, value_of(attribute(handler, "description").get()));
+}
+
+bool has_coroutines() { return any_coroutine; }
+
+}  // namespace tracewire::pyhost

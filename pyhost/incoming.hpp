@@ -1,0 +1,80 @@
+// pyhost/incoming.hpp: views of values as Python objects, of the types that a handler declares.
+#pragma once
+
+#include "pyhost/invocation.hpp"
+#include "pyhost/object.hpp"
+
+#include <map>
+#include <vector>
+
+namespace tracewire::pyhost {
+
+// The compiled form of the class of the same name in _worker/annotations.py, which explains it.
+struct Plan {
+  enum class Kind { keep, real, complex, list, tuple, map, record, one_of, tensor };
+  Kind kind = Kind::keep;
+  std::vector<const Plan*> parts;  // Null where a part stays as it is.
+  Value labels;
+  std::vector<host::Type> options;
+  FreeRef make;
+};
+
+// Owns plans, which may refer to each other in a circle.
+class Plans {
+public:
+  // Null for None. `plan` must live as long as more are being added.
+  const Plan* add(PyObject* plan);
+
+private:
+  std::map<PyObject*, Plan> plans_;
+};
+
+// What the handle in a Callback of _worker/calls.py holds.
+struct CallbackHandle {
+  tw_callback callback;
+  std::shared_ptr<Invocation> owner;
+};
+
+class Incoming {
+public:
+  // `function` and `kind` are for refusals. Callbacks belong to `owner`, and need one.
+  Incoming(std::string_view function, std::string_view kind, std::shared_ptr<Invocation> owner = {})
+      : function_(function), kind_(kind), owner_(std::move(owner)) {}
+
+  // Throws a PythonError, or a wire::Failure that calls the value what `label()` gives.
+  template <class Label>
+  PyRef object(const tw_value& value, const Plan* plan, const Label& label) {
+    try {
+      return convert(value, plan);
+    } catch (const Misfit& misfit) {
+      refuse(misfit, label());
+    }
+  }
+
+private:
+  struct Misfit {
+    std::string reason;
+    // Set in place of a reason, for the checker to find the words.
+    const Value* type = nullptr;
+    const tw_value* value = nullptr;
+    std::string path{};
+  };
+  [[noreturn]] void refuse(const Misfit& misfit, const std::string& label) const;
+
+  PyRef convert(const tw_value& value, const Plan* plan);
+  PyRef follow(const tw_value& value, const Plan& plan);
+  PyRef plain(const tw_value& value);
+  PyRef sequence(const tw_value& value, bool tuple, const Plan* plan);
+  PyRef map(const tw_value& value, const Plan* plan);
+  PyRef key(const tw_value& value, const Plan* plan);
+
+  std::string_view function_;
+  std::string_view kind_;
+  std::shared_ptr<Invocation> owner_;
+  bool in_key_ = false;
+};
+
+// For what is sure to convert: an error frame.
+PyRef object_of(const tw_value& value);
+
+}  // namespace tracewire::pyhost

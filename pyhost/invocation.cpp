@@ -1,0 +1,211 @@
+#include "pyhost/invocation.hpp"
+
+#include "pyhost/frames.hpp"
+#include "pyhost/incoming.hpp"
+#include "pyhost/outgoing.hpp"
+
+#include <algorithm>
+#include <csignal>
+#include <mutex>
+
+namespace tracewire::pyhost {
+namespace {
+
+Import interrupted{"tracewire._handlers", "Interrupted"};
+Import capture{"tracewire._worker.failures", "capture"};
+Import rebuild{"tracewire._errors", "rebuild"};
+
+// Of all threads, oldest first. It changes only under the GIL as well.
+struct Scopes {
+  std::mutex mutex;
+  std::vector<const Scope*> open;
+};
+Scopes& scopes() {
+  static auto& all = *new Scopes;  // Threads may outlive the static objects.
+  return all;
+}
+
+bool should_be_told(const Invocation& invocation) {
+  return !invocation.told_to_stop && invocation.call->stop_requested();
+}
+
+std::string text_or(PyObject* new_string, std::string_view otherwise) {
+  try {
+    return wire::valid_utf8(utf8_of(checked(new_string).get()));
+  } catch (const PythonError&) {
+    PyErr_Clear();
+    return std::string(otherwise);
+  }
+}
+
+std::string kind_of(PyObject* type) {
+  const std::string module = text_or(PyObject_GetAttrString(type, "__module__"), "builtins");
+  const std::string name = text_or(PyObject_GetAttrString(type, "__qualname__"), "Exception");
+  return module == "builtins" ? name : module + "." + name;
+}
+
+// For when Python cannot run the full capture, being out of stack, memory or descriptors.
+Value sketch(PyObject* error, std::string_view call, PyObject* obstacle) {
+  Value frame;
+  frame.set("kind", kind_of(reinterpret_cast<PyObject*>(Py_TYPE(error))));
+  frame.set("message", text_or(PyObject_Str(error), "<exception str() failed>"));
+  PyObject* ancestors = Py_TYPE(error)->tp_mro;
+  Value& bases = frame.set("bases", Value::List());
+  for (Py_ssize_t i = 1; i + 1 < PyTuple_GET_SIZE(ancestors); ++i)
+    bases.append(kind_of(PyTuple_GET_ITEM(ancestors, i)));
+  frame.set("traceback", frames_of_error(error, call));
+  frame.set("cut", Value::List{"its attributes and chain could not be read: " +
+                               text_or(PyObject_Repr(obstacle), "an unknown error")});
+  frame.set("id", wire::new_error_id());
+  return frame;
+}
+
+Value captured(PyObject* error, std::string_view call) {
+  const host::Server& server = *worker().server;
+  try {
+    try {
+      const PyRef frame = capture(error, make_str(server.host()).get(), make_str(call).get(),
+                                  make_str(wire::name_of(server.detail())).get());
+      return value_of(frame.get());
+    } catch (const std::exception& problem) {
+      PyErr_SetString(PyExc_RuntimeError, problem.what());
+      throw PythonError{};
+    }
+  } catch (const PythonError&) {
+    return sketch(error, call, take_exception().get());
+  }
+}
+
+}  // namespace
+
+Worker& worker() {
+  static Worker only;
+  return only;
+}
+
+void become_worker(host::Server& server) {
+  worker().server = &server;
+  worker().serving_thread = pthread_self();
+  pthread_atfork([] { scopes().mutex.lock(); }, [] { scopes().mutex.unlock(); },
+                 [] {
+                   scopes().mutex.unlock();
+                   worker().forked = true;
+                 });
+}
+
+Scope::Scope(std::shared_ptr<Invocation> invocation) : invocation_(std::move(invocation)) {
+  const std::lock_guard lock(scopes().mutex);
+  scopes().open.push_back(this);
+}
+
+Scope::~Scope() {
+  const std::lock_guard lock(scopes().mutex);
+  std::erase(scopes().open, this);
+}
+
+const Scope* Scope::innermost(pthread_t thread) {
+  const auto& open = scopes().open;
+  const auto found = std::find_if(open.rbegin(), open.rend(), [thread](const Scope* scope) {
+    return pthread_equal(scope->thread_, thread);
+  });
+  return found == open.rend() ? nullptr : *found;
+}
+
+std::shared_ptr<Invocation> Scope::current() {
+  const Scope* scope = innermost(pthread_self());
+  return scope ? scope->invocation_ : nullptr;
+}
+
+void Scope::inspect(pthread_t thread,
+                    const std::function<void(PyThreadState*, std::vector<std::string>)>& use) {
+  const std::lock_guard lock(scopes().mutex);
+  const bool serving = pthread_equal(thread, worker().serving_thread);
+  PyThreadState* state = serving ? worker().serving_state : nullptr;
+  std::vector<std::string> calls;
+  for (const Scope* scope : scopes().open) {
+    if (!pthread_equal(scope->thread_, thread)) continue;
+    state = scope->state_;
+    if (scope->invocation_) calls.push_back(scope->invocation_->name());
+  }
+  if (state) use(state, std::move(calls));
+}
+
+void Scope::interrupt() {
+  const std::lock_guard lock(scopes().mutex);
+  const Scope* scope = innermost(worker().serving_thread);
+  if (scope && scope->invocation_ && should_be_told(*scope->invocation_))
+    pthread_kill(scope->thread_, stop_signal());
+}
+
+int stop_signal() { return SIGRTMIN + 2; }
+
+void raise_if_stopped(Invocation& invocation) {
+  if (worker().forked || !should_be_told(invocation)) return;
+  invocation.told_to_stop = true;
+  const PyRef text = make_str(invocation.name() + ": its caller gave up or ran out of time");
+  PyErr_SetObject(interrupted.get(), text.get());
+  throw PythonError{};
+}
+
+bool is_interruption(PyObject* error) {
+  return PyErr_GivenExceptionMatches(error, interrupted.get());
+}
+
+PyRef take_exception() {
+  if (!PyErr_Occurred()) PyErr_SetString(PyExc_SystemError, "a failure without an exception");
+  PyObject* type = nullptr;
+  PyObject* error = nullptr;
+  PyObject* traceback = nullptr;
+  PyErr_Fetch(&type, &error, &traceback);
+  PyErr_NormalizeException(&type, &error, &traceback);
+  if (traceback) PyException_SetTraceback(error, traceback);
+  Py_XDECREF(type);
+  Py_XDECREF(traceback);
+  return PyRef(error);
+}
+
+void set_exception(PyRef error) {
+  PyObject* type = Py_NewRef(Py_TYPE(error.get()));
+  PyObject* traceback = PyException_GetTraceback(error.get());
+  PyErr_Restore(type, error.release(), traceback);
+}
+
+Value current_error(std::string_view call) {
+  try {
+    throw;
+  } catch (const wire::Failure& failure) {
+    return failure.error();
+  } catch (...) {
+    set_current_error();
+  }
+  const PyRef error = take_exception();
+  const Scope ours(nullptr);
+  return captured(error.get(), call);
+}
+
+void set_current_error() {
+  try {
+    try {
+      throw;
+    } catch (const wire::Failure& failure) {
+      const Scope ours(nullptr);
+      detail::Arena arena;
+      const PyRef error = rebuild(object_of(detail::to_view(failure.error(), arena)).get());
+      PyErr_SetObject(reinterpret_cast<PyObject*>(Py_TYPE(error.get())), error.get());
+    }
+  } catch (const PythonError&) {
+    // It is set already.
+  } catch (const std::bad_alloc&) {
+    PyErr_NoMemory();
+  } catch (const std::exception& problem) {
+    PyErr_SetString(PyExc_RuntimeError, problem.what());
+  }
+}
+
+void Outcome::reply(const tw_reply& to) const {
+  detail::Arena arena;
+  const tw_value error = detail::to_view(error_, arena);
+  to.done(to.self, failed() ? &error : nullptr, failed() ? nullptr : &result_);
+}
+
+}  // namespace tracewire::pyhost

@@ -1,0 +1,225 @@
+#include "pyhost/outgoing.hpp"
+
+#include <fmt/core.h>
+
+#include "pyhost/invocation.hpp"
+#include "wire/codec.hpp"
+#include "wire/extension.hpp"
+
+#include <algorithm>
+
+namespace tracewire::pyhost {
+namespace {
+
+using wire::Refusal;
+
+constexpr std::size_t most_copied_bytes = 512;
+// Guards the stack. The daemon's max_nesting is lower, and is met when the views are encoded.
+constexpr std::size_t most_levels = 1024;
+
+Import lower{"tracewire._values", "lower"};
+Import raw_tensor{"tracewire._values", "RawTensor"};
+
+[[noreturn]] void refuse_changed() {
+  throw Refusal{"cannot send it: another thread changed its size meanwhile"};
+}
+
+[[noreturn]] void raise(const Refusal& refusal, std::string_view kind, std::string_view function,
+                        std::string_view what) {
+  refusal.raise(kind, fmt::format("{}: {}", function, what));
+}
+
+}  // namespace
+
+// One level of a container, or of an object that is lowered to one.
+class Outgoing::Nesting {
+public:
+  Nesting(Outgoing& outgoing, PyObject* object) : ancestors_(outgoing.ancestors_) {
+    if (std::find(ancestors_.begin(), ancestors_.end(), object) != ancestors_.end())
+      throw Refusal{fmt::format("cannot send a {} that contains itself", Py_TYPE(object)->tp_name)};
+    if (ancestors_.size() == most_levels)
+      throw Refusal{fmt::format("cannot send a value nested over {} levels deep", most_levels)};
+    ancestors_.push_back(object);
+  }
+  Nesting(const Nesting&) = delete;
+  Nesting& operator=(const Nesting&) = delete;
+  ~Nesting() { ancestors_.pop_back(); }
+
+private:
+  std::vector<PyObject*>& ancestors_;
+};
+
+Outgoing::~Outgoing() {
+  if (held_.empty()) return;
+  const Gil gil;
+  held_.clear();
+}
+
+tw_value Outgoing::view(PyObject* object) {
+  if (object == Py_None) return detail::nil_view();
+  if (PyBool_Check(object)) return detail::bool_view(object == Py_True);
+  if (PyLong_CheckExact(object)) return integer(object);
+  if (PyFloat_CheckExact(object)) return detail::float_view(PyFloat_AS_DOUBLE(object));
+  if (PyUnicode_CheckExact(object)) return text(object);
+  if (PyBytes_CheckExact(object)) return bytes(object, bytes_of(object), TW_BYTES);
+  if (PyComplex_CheckExact(object)) {
+    const Py_complex number = PyComplex_AsCComplex(object);
+    return detail::complex_view(number.real, number.imag, arena_);
+  }
+  // Lowering runs Python code, during which the container may lose this item.
+  const PyRef alive = share(object);
+  const Nesting nesting(*this, object);
+  if (PyList_CheckExact(object) || PyTuple_CheckExact(object)) return sequence(object);
+  return PyDict_CheckExact(object) ? map(object) : other(object);
+}
+
+tw_value Outgoing::integer(PyObject* number) {
+  int overflow = 0;
+  const long long small = PyLong_AsLongLongAndOverflow(number, &overflow);
+  if (overflow == 0) return detail::int_view(small);
+  const unsigned long long large = PyLong_AsUnsignedLongLong(number);
+  if (!PyErr_Occurred()) return detail::uint_view(large);
+  PyErr_Clear();
+  throw Refusal{"cannot send an int that needs more than 64 bits"};
+}
+
+tw_value Outgoing::text(PyObject* string) {
+  // Asking any other string for its UTF-8 would leave a copy in it for the rest of its life.
+  if (PyUnicode_IS_COMPACT_ASCII(string)) {
+    const auto size = static_cast<std::size_t>(PyUnicode_GET_LENGTH(string));
+    return bytes(string, {static_cast<const char*>(PyUnicode_DATA(string)), size}, TW_STRING);
+  }
+  const PyRef encoded = checked(PyUnicode_AsEncodedString(string, "utf-8", "surrogatepass"));
+  return bytes(encoded.get(), bytes_of(encoded.get()), TW_STRING);
+}
+
+tw_value Outgoing::bytes(PyObject* owner, std::string_view content, tw_kind kind) {
+  if (content.size() <= most_copied_bytes)
+    return detail::text_view(content.empty() ? "" : arena_.copy(content), kind);
+  if (content.size() > std::numeric_limits<std::uint32_t>::max())
+    throw Refusal{"cannot send 4 GiB or more as one str or bytes"};
+  held_.push_back(share(owner));
+  return detail::text_view(content, kind);
+}
+
+tw_value Outgoing::sequence(PyObject* items) {
+  const Py_ssize_t size = Py_SIZE(items);
+  auto* views = arena_.allocate<tw_value>(size);
+  for (Py_ssize_t i = 0; i < size; ++i) {
+    if (Py_SIZE(items) != size) refuse_changed();
+    try {
+      views[i] = view(PySequence_Fast_GET_ITEM(items, i));
+    } catch (Refusal& refusal) {
+      refusal.path.insert(0, fmt::format("[{}]", i));
+      throw;
+    }
+  }
+  return detail::items_view(PyList_Check(items) ? TW_LIST : TW_TUPLE, views, size);
+}
+
+tw_value Outgoing::map(PyObject* dict) {
+  const Py_ssize_t size = PyDict_GET_SIZE(dict);
+  auto* views = arena_.allocate<tw_value>(2 * size);
+  Py_ssize_t position = 0;
+  for (Py_ssize_t i = 0; i < size; ++i) {
+    PyObject* key = nullptr;
+    PyObject* item = nullptr;
+    if (PyDict_GET_SIZE(dict) != size || !PyDict_Next(dict, &position, &key, &item))
+      refuse_changed();
+    const PyRef alive = share(item);
+    try {
+      views[2 * i] = view(key);
+    } catch (const Refusal& refusal) {
+      throw Refusal{"a key: " + refusal.reason};
+    }
+    try {
+      views[2 * i + 1] = view(item);
+    } catch (Refusal& refusal) {
+      refusal.path.insert(0, wire::path_step(views[2 * i]));
+      throw;
+    }
+  }
+  return detail::items_view(TW_MAP, views, size);
+}
+
+tw_value Outgoing::other(PyObject* object) {
+  if (make_callback_ && PyCallable_Check(object)) {
+    held_.push_back(share(object));
+    auto* callback = arena_.allocate<tw_callback>(1);
+    *callback = make_callback_(object, arena_);
+    return detail::callback_view(callback);
+  }
+  const PyRef lowered(PyObject_CallOneArg(lower.get(), object));
+  if (!lowered) {
+    if (!PyErr_ExceptionMatches(PyExc_TypeError)) throw PythonError{};
+    const PyRef error = take_exception();
+    throw Refusal{utf8_of(checked(PyObject_Str(error.get())).get())};
+  }
+  if (reinterpret_cast<PyObject*>(Py_TYPE(lowered.get())) == raw_tensor.get())
+    return tensor(lowered.get());
+  return view(lowered.get());
+}
+
+tw_value Outgoing::tensor(PyObject* raw) {
+  const PyRef extents = checked(PySequence_Tuple(attribute(raw, "shape").get()));
+  const Py_ssize_t rank = PyTuple_GET_SIZE(extents.get());
+  if (rank > static_cast<Py_ssize_t>(wire::max_rank))
+    throw Refusal{fmt::format("a tensor has at most {} dimensions, not {}", wire::max_rank, rank)};
+  auto* shape = arena_.allocate<std::int64_t>(rank);
+  for (Py_ssize_t i = 0; i < rank; ++i)
+    shape[i] = integer(PyTuple_GET_ITEM(extents.get(), i)).as.integer;
+
+  // A view of our own, which no other thread can release.
+  held_.push_back(checked(PyMemoryView_FromObject(attribute(raw, "data").get())));
+  const Py_buffer& buffer = *PyMemoryView_GET_BUFFER(held_.back().get());
+  const auto small = [raw](const char* name) {
+    return static_cast<std::uint8_t>(PyLong_AsLong(attribute(raw, name).get()));
+  };
+  auto* tensor = arena_.allocate<tw_tensor>(1);
+  *tensor = {.data = buffer.buf,
+             .bytes = static_cast<std::size_t>(buffer.len),
+             .shape = shape,
+             .owner = nullptr,
+             .rank = static_cast<std::uint16_t>(rank),
+             .code = small("code"),
+             .bits = small("bits")};
+  return detail::tensor_view(tensor);
+}
+
+tw_value Outgoing::result(std::string_view function, PyObject* object, std::string_view what) {
+  try {
+    return view(object);
+  } catch (const Refusal& refusal) {
+    raise(refusal, "ReturnError", function, what);
+  }
+}
+
+std::array<tw_value, 2> Outgoing::arguments(std::string_view function, PyObject* args,
+                                            PyObject* kwargs, MakeCallback make_callback) {
+  make_callback_ = std::move(make_callback);
+  const std::size_t count = PyTuple_GET_SIZE(args);
+  const std::size_t named = PyDict_GET_SIZE(kwargs);
+  auto* views = arena_.allocate<tw_value>(count + 2 * named);
+  std::size_t at = 0;
+  try {
+    for (; at < count; ++at) views[at] = view(PyTuple_GET_ITEM(args, at));
+    PyObject* key = nullptr;
+    PyObject* item = nullptr;
+    for (Py_ssize_t position = 0; PyDict_Next(kwargs, &position, &key, &item); at += 2) {
+      views[at] = text(key);
+      views[at + 1] = view(item);
+    }
+  } catch (const Refusal& refusal) {
+    raise(refusal, "ArgumentError", function,
+          at < count ? wire::argument_name(at) : wire::argument_name(views[at]));
+  }
+  return {detail::items_view(TW_LIST, views, count),
+          detail::items_view(TW_MAP, views + count, named)};
+}
+
+Value value_of(PyObject* object) {
+  Outgoing outgoing;
+  return detail::to_value(outgoing.result("tracewire", object, "a description"));
+}
+
+}  // namespace tracewire::pyhost

@@ -1,0 +1,54 @@
+// pyhost/outgoing.hpp: Python objects as views of values.
+#pragma once
+
+#include "pyhost/object.hpp"
+
+#include <tracewire/value.hpp>
+
+#include <functional>
+#include <vector>
+
+namespace tracewire::pyhost {
+
+// Keeps its views valid for as long as it lives, with or without the GIL and whatever other threads
+// do: short strings are copied, and long ones and tensors are held. May be destroyed without the
+// GIL, which it takes only if it holds something.
+class Outgoing {
+public:
+  // Stands for a callable that is among the arguments. The Outgoing keeps the callable alive.
+  using MakeCallback = std::function<tw_callback(PyObject* callable, detail::Arena&)>;
+
+  Outgoing() = default;
+  Outgoing(const Outgoing&) = delete;
+  Outgoing& operator=(const Outgoing&) = delete;
+  ~Outgoing();
+
+  // Throws a wire::Refusal for what is no value, or a PythonError.
+  tw_value view(PyObject* object);
+  // These two throw a wire::Failure in place of the refusal, which starts with `function`.
+  tw_value result(std::string_view function, PyObject* object, std::string_view what = "result");
+  // Of a tuple and a dict: a list and a map.
+  std::array<tw_value, 2> arguments(std::string_view function, PyObject* args, PyObject* kwargs,
+                                    MakeCallback make_callback);
+
+private:
+  tw_value integer(PyObject* number);
+  tw_value text(PyObject* string);
+  tw_value bytes(PyObject* owner, std::string_view content, tw_kind kind);
+  tw_value sequence(PyObject* items);
+  tw_value map(PyObject* dict);
+  tw_value other(PyObject* object);
+  tw_value tensor(PyObject* raw);
+
+  class Nesting;
+
+  detail::Arena arena_;
+  std::vector<PyRef> held_;
+  std::vector<PyObject*> ancestors_;
+  MakeCallback make_callback_;
+};
+
+// A copy of an object of our own making.
+Value value_of(PyObject* object);
+
+}  // namespace tracewire::pyhost
