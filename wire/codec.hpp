@@ -36,6 +36,8 @@ Buffer encode_error(const tw_value& error);
 Buffer encode_error(const Value& error);
 // For values of our own making. Text that is no UTF-8 is escaped.
 Buffer encode(const Value& value);
+// `[args, kwargs]`, of the two already encoded.
+Buffer join_arguments(std::string_view args, std::string_view kwargs);
 // The list of `count` values that are already encoded, one after another.
 Buffer encode_list(std::size_t count, std::string_view items);
 

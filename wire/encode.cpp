@@ -6,6 +6,7 @@
 #include "wire/codec.hpp"
 #include "wire/error.hpp"
 #include "wire/extension.hpp"
+#include "wire/message.hpp"
 
 namespace tracewire::wire {
 namespace {
@@ -234,6 +235,14 @@ Buffer encode_error(const tw_value& error) {
 Buffer encode_error(const Value& error) {
   Arena arena;
   return encode_error(detail::to_view(error, arena));
+}
+
+Buffer join_arguments(std::string_view args, std::string_view kwargs) {
+  Buffer body(list_of_two.size() + args.size() + kwargs.size());
+  char* out = body.data();
+  for (const std::string_view part : {list_of_two, args, kwargs})
+    out += part.copy(out, part.size());
+  return body;
 }
 
 Buffer encode_list(std::size_t count, std::string_view items) {

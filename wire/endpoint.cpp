@@ -49,10 +49,7 @@ std::optional<Event> Endpoint::take(const Request& request) {
     if (!error.empty()) fail(request.id, error);
     return std::nullopt;
   }
-  incoming.arguments = Buffer(list_of_two.size() + request.args.size() + request.kwargs.size());
-  char* out = incoming.arguments.data();
-  for (const std::string_view part : {list_of_two, request.args, request.kwargs})
-    out += part.copy(out, part.size());
+  incoming.arguments = join_arguments(request.args, request.kwargs);
   return incoming;
 }
 
