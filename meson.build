@@ -19,6 +19,7 @@ subdir('wire')
 subdir('host')
 subdir('pyhost')
 subdir('client/cpp')
+subdir('examples')
 if get_option('tests').allowed()
   subdir('tests')
 endif

@@ -5,9 +5,41 @@ signature_lib = static_library(
 )
 signature_dep = declare_dependency(link_with: signature_lib, dependencies: wire_dep)
 
+host_include = include_directories('include')
+elf_deps = [dependency('libdw'), dependency('libelf'), cpp.find_library('dl', required: false)]
 host_lib = static_library(
-  'host', 'function.cpp',
-  dependencies: [signature_dep, threads_dep],
+  'host',
+  'call_stack.cpp', 'crash.cpp', 'elf_file.cpp', 'function.cpp', 'hooks.cpp', 'libcxx_bridge.cpp',
+  'live_stack.cpp', 'loader.cpp', 'names.cpp', 'native_error.cpp', 'native_function.cpp',
+  'stream_task.cpp', 'symbolizer.cpp', 'unwind.cpp',
+  include_directories: host_include,
+  dependencies: [signature_dep, threads_dep, elf_deps],
   gnu_symbol_visibility: 'hidden',
 )
-host_dep = declare_dependency(link_with: host_lib, dependencies: [signature_dep, threads_dep])
+
+# Plugins must find these in the program before they do in their libraries.
+hook_link_args = []
+foreach hook : [
+  '__cxa_throw', 'pthread_create', '__cxa_current_primary_exception',
+  '__cxa_rethrow_primary_exception', '__cxa_increment_exception_refcount',
+  '__cxa_decrement_exception_refcount',
+]
+  hook_link_args += '-Wl,--export-dynamic-symbol=@0@'.format(hook)
+endforeach
+host_dep = declare_dependency(
+  link_whole: host_lib,
+  link_args: hook_link_args,
+  include_directories: host_include,
+  dependencies: [signature_dep, threads_dep, elf_deps],
+)
+
+# A plugin needs only headers.
+plugin_dep = declare_dependency(include_directories: [wire_include, host_include], dependencies: threads_dep)
+install_subdir('include/tracewire', install_dir: get_option('includedir'))
+pkgconfig.generate(
+  name: 'tracewire-plugin',
+  description: 'Headers for plugins that tracewired serves',
+  version: meson.project_version(),
+  extra_cflags: '-pthread',
+  libraries: '-pthread',
+)

@@ -1,0 +1,1 @@
+example_plugin = shared_module('kernels', 'kernels.cpp', name_prefix: '', dependencies: plugin_dep)

@@ -1,0 +1,29 @@
+// host/call_stack.hpp: merges a thread's native and Python frames in call order.
+#pragma once
+
+#include "host/symbolizer.hpp"
+
+#include <string>
+#include <vector>
+
+namespace tracewire::host {
+
+struct MarkedCall {
+  std::string name;
+  bool native;
+};
+
+struct CallStack {
+  std::vector<MarkedCall> calls;     // Newest first, as NativeFrame::call counts them.
+  std::vector<NativeFrame> native;   // Oldest first; empty if they were not taken.
+  std::vector<Value::List> python;   // As Runtime::stack() gives them.
+  bool python_lacks_oldest = false;  // Else what is missing is the newest.
+
+  // As host/stack.hpp promises. A call of which nothing is known is one frame with its name.
+  [[nodiscard]] Value::List merged(const std::string& host) const;
+};
+
+// What set_stack_runtime() was given. Safe in a signal handler.
+Runtime* stack_runtime() noexcept;
+
+}  // namespace tracewire::host

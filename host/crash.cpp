@@ -1,0 +1,257 @@
+// Crash reports: written by a dying worker, which may neither allocate nor lock, and read by the
+// daemon. A report is lines of text with numbers in hex, the likeliest to survive first:
+//
+//   address A, reason TEXT, program PC      what is known of these
+//   native NAME, python NAME                the marked calls, newest first
+//   frame PC REPEAT SKIPPED CALL            newest first
+//   [maps], and /proc/self/maps
+//   [python], and Runtime::dump_stack()
+#include <cxxabi.h>
+#include <fcntl.h>
+#include <ucontext.h>
+#include <unistd.h>
+
+#include "host/call_stack.hpp"
+#include "host/hooks.hpp"
+#include "host/names.hpp"
+#include "host/stack.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <cerrno>
+#include <charconv>
+#include <csignal>
+#include <cstdlib>
+
+namespace tracewire::host {
+namespace {
+
+constexpr int fatal_signals[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT, SIGTRAP, SIGSYS};
+constexpr std::string_view maps_heading = "\n[maps]\n";
+constexpr std::string_view python_heading = "\n[python]\n";
+constexpr std::size_t most_reason_bytes = 2000;
+constexpr std::size_t most_calls = 1000;
+constexpr std::size_t most_dump_bytes = std::size_t{128} << 10U;
+constexpr std::uintptr_t overflow_reach_bytes = std::uintptr_t{64} << 10U;
+constexpr unsigned seconds_for_another_report = 5;
+
+int report_fd = -1;
+int maps_fd = -1;  // Opened early, since a leak of descriptors may be what ends in the crash.
+pid_t reporting_process = 0;
+std::atomic_flag reporting = ATOMIC_FLAG_INIT;
+RawStack dying_stack;
+std::terminate_handler next_terminate = nullptr;
+thread_local const std::string* terminate_reason = nullptr;
+
+void put(std::string_view text) {
+  while (!text.empty()) {
+    const ssize_t written = write(report_fd, text.data(), text.size());
+    if (written < 0 && errno == EINTR) continue;
+    if (written <= 0) return;
+    text.remove_prefix(written);
+  }
+}
+
+void put_text(std::string_view key, std::string_view text) {
+  for (const std::string_view part : {key, {" "}, text, {"\n"}}) put(part);
+}
+
+void put_numbers(std::string_view key, std::initializer_list<std::uint64_t> numbers) {
+  char line[128];
+  char* end = line + key.copy(line, key.size());
+  for (const std::uint64_t number : numbers) {
+    *end++ = ' ';
+    end = std::to_chars(end, end + 16, number, 16).ptr;
+  }
+  *end++ = '\n';
+  put({line, static_cast<std::size_t>(end - line)});
+}
+
+void put_maps() {
+  put(maps_heading);
+  char block[1024];
+  for (ssize_t size = 0; (size = read(maps_fd, block, sizeof block)) > 0;)
+    put({block, static_cast<std::size_t>(size)});
+}
+
+// The two registers that matter here, and how to undo a call that has only just been made.
+#if defined(__x86_64__)
+std::uintptr_t pc_of(const mcontext_t& state) { return state.gregs[REG_RIP]; }
+std::uintptr_t sp_of(const mcontext_t& state) { return state.gregs[REG_RSP]; }
+void return_to_caller(mcontext_t& state) {
+  state.gregs[REG_RIP] = *reinterpret_cast<const greg_t*>(sp_of(state)) - 1;
+  state.gregs[REG_RSP] += sizeof(greg_t);
+}
+#elif defined(__aarch64__)
+std::uintptr_t pc_of(const mcontext_t& state) { return state.pc; }
+std::uintptr_t sp_of(const mcontext_t& state) { return state.sp; }
+void return_to_caller(mcontext_t& state) { state.pc = state.regs[30] - 4; }
+#else
+std::uintptr_t pc_of(const mcontext_t&) { return UINTPTR_MAX; }
+std::uintptr_t sp_of(const mcontext_t&) { return UINTPTR_MAX; }
+void return_to_caller(mcontext_t&) {}
+#endif
+
+void write_report(int signal, const siginfo_t& info, mcontext_t& state) {
+  const auto address = reinterpret_cast<std::uintptr_t>(info.si_addr);
+  const bool has_address = info.si_code > 0 && info.si_code != SI_KERNEL;
+  const bool bad_access = has_address && (signal == SIGSEGV || signal == SIGBUS);
+  const bool bad_call = bad_access && address == pc_of(state);
+  if (has_address) put_numbers("address", {address});
+  if (terminate_reason) {
+    put_text("reason", *terminate_reason);
+  } else if (bad_call) {
+    put_text("reason", address == 0 ? "call through a null pointer" : "jump to a bad address");
+  } else if (bad_access && address < stack_limit() + overflow_reach_bytes &&
+             address + overflow_reach_bytes > sp_of(state)) {
+    put_text("reason", "stack overflow");
+  }
+  put_numbers("program", {reinterpret_cast<std::uintptr_t>(&write_report)});
+  run_guarded(
+      [](void*) {
+        const Mark* mark = newest_mark();
+        for (std::size_t i = 0; mark && i < most_calls; mark = mark->older, ++i)
+          put_text(mark->function->traits.language, mark->function->traits.name);
+      },
+      nullptr);
+
+  // No unwinder knows a bad address, so it starts from the caller. A core dump gets the truth.
+  static mcontext_t real_state;
+  real_state = state;
+  if (bad_call)
+    run_guarded([](void* saved) { return_to_caller(*static_cast<mcontext_t*>(saved)); }, &state);
+  dying_stack.capture_interrupted();
+  state = real_state;
+  for (const RawFrame& frame : dying_stack.frames())
+    put_numbers("frame", {frame.pc, frame.repeat, frame.skipped, frame.call});
+  put_maps();
+
+  if (!stack_runtime()) return;
+  put(python_heading);
+  run_guarded([](void*) { stack_runtime()->dump_stack(report_fd); }, nullptr);
+}
+
+void on_fatal_signal(int signal, siginfo_t* info, void* context) {
+  if (info->si_code > 0) escape_fault();
+  if (getpid() == reporting_process) {
+    if (reporting.test_and_set()) {
+      sleep(seconds_for_another_report);
+    } else {
+      write_report(signal, *info, static_cast<ucontext_t*>(context)->uc_mcontext);
+    }
+  }
+  // Held back until this handler returns, so that the process dies where the signal came.
+  sigset_t this_signal;
+  sigemptyset(&this_signal);
+  sigaddset(&this_signal, signal);
+  pthread_sigmask(SIG_BLOCK, &this_signal, nullptr);
+  std::signal(signal, SIG_DFL);
+  raise(signal);
+}
+
+std::string describe_termination() {
+  const std::type_info* type = abi::__cxa_current_exception_type();
+  if (!type) return "std::terminate was called";
+  std::string reason = "std::terminate was called for an uncaught " + type_name(type->name());
+  try {
+    throw;
+  } catch (const std::exception& error) {
+    (reason += ": ") += error.what();
+  } catch (...) {
+    // Its type is all that can be said.
+  }
+  std::replace(reason.begin(), reason.end(), '\n', ' ');
+  if (reason.size() > most_reason_bytes) reason.replace(most_reason_bytes, reason.size(), "...");
+  return reason;
+}
+
+[[noreturn]] void on_terminate() {
+  std::string reason;
+  if (!std::exchange(terminate_reason, &reason)) {
+    try {
+      reason = describe_termination();
+    } catch (const std::bad_alloc&) {
+      // The stack will have to do.
+    }
+    next_terminate();
+  }
+  std::abort();
+}
+
+// Cuts off and gives what follows `heading`.
+std::string_view take_section(std::string_view& report, std::string_view heading) {
+  const std::size_t at = report.find(heading);
+  if (at == std::string_view::npos) return {};
+  return std::exchange(report, report.substr(0, at)).substr(at + heading.size());
+}
+
+// Cuts off and gives what precedes `separator`.
+std::string_view take_until(std::string_view& text, char separator) {
+  const std::string_view taken = text.substr(0, text.find(separator));
+  text.remove_prefix(std::min(taken.size() + 1, text.size()));
+  return taken;
+}
+
+template <class Number>
+Number take_number(std::string_view& text) {
+  const std::string_view digits = take_until(text, ' ');
+  Number number = 0;
+  std::from_chars(digits.data(), digits.data() + digits.size(), number, 16);
+  return number;
+}
+
+}  // namespace
+
+void report_crashes_to(int fd) {
+  report_fd = fd;
+  maps_fd = open("/proc/self/maps", O_RDONLY | O_CLOEXEC);
+  reporting_process = getpid();
+  register_thread();
+  use_signal_stacks();
+  dying_stack.capture_here(UINTPTR_MAX);  // The unwinder's first use is not safe in a handler.
+  next_terminate = std::set_terminate(on_terminate);
+
+  struct sigaction action {};
+  action.sa_sigaction = on_fatal_signal;
+  action.sa_flags = SA_SIGINFO | SA_ONSTACK | SA_NODEFER;
+  sigfillset(&action.sa_mask);
+  for (const int signal : fatal_signals) sigdelset(&action.sa_mask, signal);
+  for (const int signal : fatal_signals) sigaction(signal, &action, nullptr);
+}
+
+Crash read_crash(std::string_view report, const std::string& host) {
+  const std::string_view python = take_section(report, python_heading);
+  const std::string_view maps = take_section(report, maps_heading);
+  Crash crash;
+  CallStack stack;
+  std::vector<RawFrame> raw;
+  std::uintptr_t program = 0;
+  while (!report.empty()) {
+    std::string_view line = take_until(report, '\n');
+    const std::string_view key = take_until(line, ' ');
+    if (key == "address") crash.address = take_number<std::uint64_t>(line);
+    if (key == "program") program = take_number<std::uintptr_t>(line);
+    if (key == "reason") crash.reason = wire::valid_utf8(line.substr(0, 2 * most_reason_bytes));
+    if ((key == "native" || key == "python") && stack.calls.size() < most_calls)
+      stack.calls.push_back({wire::valid_utf8(line.substr(0, most_reason_bytes)), key == "native"});
+    if (key == "frame" && raw.size() < 2 * RawStack::kept_at_each_end) {
+      raw.push_back({take_number<std::uintptr_t>(line), take_number<std::uint32_t>(line),
+                     take_number<std::uint32_t>(line), take_number<std::uint32_t>(line)});
+    }
+  }
+  if (!stack.calls.empty()) crash.call = stack.calls.front().name;
+  if (!maps.empty()) {
+    Symbolizer symbolizer;  // A new one each time: files change between workers.
+    symbolizer.set_map(maps, program);
+    stack.native = symbolizer.frames(raw);
+  }
+  for (const NativeFrame& frame : stack.native)
+    if (crash.reason.empty() && frame.place.function == "__assert_fail")
+      crash.reason = "failed assertion";
+  stack.python = parse_python_dump(python.substr(0, most_dump_bytes));
+  stack.python_lacks_oldest = python.ends_with("  ...\n");
+  crash.traceback = stack.merged(host);
+  return crash;
+}
+
+}  // namespace tracewire::host

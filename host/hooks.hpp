@@ -1,0 +1,41 @@
+// host/hooks.hpp: what the program learns by standing in for two functions of its libraries.
+//
+// It exports __cxa_throw, to see where each exception is thrown, and pthread_create, to give each
+// thread a stack on which its overflow can be reported. Both pass straight on until turned on.
+#pragma once
+
+#include "host/unwind.hpp"
+
+#include <cstdint>
+#include <vector>
+
+namespace tracewire::host {
+
+// From now on throws are recorded: on the calling thread only within a ThrowScope, so that the
+// program's own cost nothing, and on other threads always.
+void record_throws();
+
+// The stack of a throw within it ends at `frame`, a __builtin_frame_address(0).
+class ThrowScope {
+public:
+  explicit ThrowScope(void* frame) noexcept;
+  ThrowScope(const ThrowScope&) = delete;
+  ~ThrowScope();
+  // The frame that it replaced; null if none.
+  [[nodiscard]] void* outer() const { return reinterpret_cast<void*>(outer_); }
+
+private:
+  std::uintptr_t outer_;
+};
+
+// Where a living exception was thrown, newest first; empty if that was not seen.
+std::vector<RawFrame> throw_site(const void* exception);
+// The caller's stack, likewise.
+std::vector<RawFrame> call_site();
+
+// Gives the calling thread, and each that starts from now on, a stack for signal handlers.
+void use_signal_stacks();
+// The lowest address of the calling thread's own stack; 0 if unknown. Safe in a signal handler.
+std::uintptr_t stack_limit() noexcept;
+
+}  // namespace tracewire::host

@@ -1,0 +1,158 @@
+// tracewire/detail/plugin_errors.hpp: hands a plugin's exceptions to its host. Not public.
+//
+// Only what needs the plugin's own C++ library is read here. The host adds names and stacks.
+#pragma once
+
+#include <tracewire/plugin_abi.h>
+
+#include <tracewire/convert.hpp>
+
+#include <cxxabi.h>
+
+#include <exception>
+#include <optional>
+#include <string>
+
+namespace tracewire {
+
+// What Writer::write() throws once no more is wanted. It is no std::exception, so that it passes a
+// handler's own `catch` of those.
+struct TRACEWIRE_PUBLIC Interrupted {};
+
+namespace detail {
+
+inline const tw_host* plugin_host = nullptr;
+
+constexpr int max_nested_exceptions = 64;
+
+// What the exception being handled says of itself, if it is a T.
+template <class T, class... Others>
+std::string text_of_current() {
+  try {
+    throw;
+  } catch (const T& thrown) {
+    if constexpr (std::is_same_v<T, const char*>) {
+      return thrown ? thrown : "a null pointer";
+    } else if constexpr (std::is_same_v<T, char>) {
+      return {thrown};
+    } else if constexpr (std::is_arithmetic_v<T>) {
+      return std::to_string(thrown);
+    } else {
+      return std::string(thrown);
+    }
+  } catch (...) {
+    if constexpr (sizeof...(Others) > 0) return text_of_current<Others...>();
+    return {};
+  }
+}
+
+// The exception being handled, and those nested in it. Use it before that `catch` ends.
+class CurrentException {
+public:
+  explicit CurrentException(int depth = 0) {
+    std::memcpy(&error_.exception, static_cast<const void*>(&exception_), sizeof(void*));
+    const std::nested_exception* nested = nullptr;
+    if (exception_) {
+      error_.type = abi::__cxa_current_exception_type();
+      nested = read();
+    } else {
+      frame_ = Error("Exception", "an exception of another language was thrown").frame();
+    }
+    try {
+      if (nested && nested->nested_ptr()) nested->rethrow_nested();
+    } catch (...) {
+      if (depth < max_nested_exceptions) {
+        cause_ = std::make_unique<CurrentException>(depth + 1);
+        error_.cause = cause_->get();
+      } else {
+        frame_.set("cut", Value::List{"the exceptions nested in this one are left out"});
+      }
+    }
+    view_ = to_view(frame_, arena_);
+    error_.frame = &view_;
+  }
+  CurrentException(const CurrentException&) = delete;
+  CurrentException& operator=(const CurrentException&) = delete;
+
+  [[nodiscard]] const tw_error* get() const { return &error_; }
+
+private:
+  const std::nested_exception* read() {
+    try {
+      throw;
+    } catch (const std::exception& error) {
+      read(error);
+      return dynamic_cast<const std::nested_exception*>(&error);
+    } catch (const Interrupted&) {
+      frame_ = Cancelled("the stream was stopped").frame();
+    } catch (const std::nested_exception& nested) {
+      return &nested;
+    } catch (...) {
+      const std::string text =
+          text_of_current<const char*, int, std::string, std::string_view, unsigned, long,
+                          unsigned long, long long, unsigned long long, short, unsigned short, char,
+                          signed char, unsigned char, bool, float, double>();
+      if (!text.empty()) frame_.set("message", text);
+    }
+    return nullptr;
+  }
+
+  void read(const std::exception& error) {
+    if (remote_error(error) || dynamic_cast<const TransportError*>(&error)) {
+      frame_ = frame_of_exception(error);
+      return;
+    }
+    const char* what = error.what();
+    frame_.set("message", what ? what : "");
+    if (dynamic_cast<const std::system_error*>(&error))
+      frame_.set("attributes", frame_of_exception(error)["attributes"]);
+  }
+
+  std::exception_ptr exception_ = std::current_exception();
+  Value frame_;
+  Arena arena_;
+  tw_value view_{};
+  tw_error error_{};
+  std::unique_ptr<CurrentException> cause_;
+};
+
+// Call it while an exception is being handled.
+inline void fail_with_current(tw_call* call) noexcept {
+  try {
+    plugin_host->fail(call, CurrentException().get());
+    return;
+  } catch (...) {
+    // No memory to read it, but the host can still name it and find its stack.
+  }
+  const std::exception_ptr exception = std::current_exception();
+  tw_error bare{};
+  std::memcpy(&bare.exception, static_cast<const void*>(&exception), sizeof(void*));
+  bare.type = exception ? abi::__cxa_current_exception_type() : nullptr;
+  plugin_host->fail(call, &bare);
+}
+
+// Keeps a reply of the host's, error or result, in `value`.
+inline tw_reply copy_to(Value& value) {
+  return {&value, [](void* self, const tw_value* error, const tw_value* result) noexcept {
+            *static_cast<Value*>(self) = to_value(error ? *error : *result);
+          }};
+}
+
+inline void attach(const tw_host* host) {
+  plugin_host = host;
+  hooks().capture = [] {
+    Value frame;
+    plugin_host->describe(CurrentException().get(), copy_to(frame));
+    return frame;
+  };
+  hooks().misfit = [](const tw_value& type, const tw_value& value, std::string_view function,
+                      std::string_view what) {
+    Value words;
+    plugin_host->check(&type, &value, copy_to(words));
+    if (words.text().empty()) return std::string();
+    return std::string(function) + ": " + std::string(what) + words.text();
+  };
+}
+
+}  // namespace detail
+}  // namespace tracewire

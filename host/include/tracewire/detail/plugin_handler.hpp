@@ -1,0 +1,201 @@
+// tracewire/detail/plugin_handler.hpp: runs a C++ callable as a tw_function. Not public, and only
+// for tracewire/plugin.hpp to include.
+#pragma once
+
+#include <functional>
+#include <tuple>
+#include <utility>
+
+namespace tracewire::detail {
+
+// One for each parameter; nil where there is none.
+struct Defaults {
+  Arena arena;
+  std::vector<tw_value> views;
+};
+
+// Gives a call's arguments in order.
+struct Source {
+  const tw_value& next() {
+    const std::size_t index = taken++;
+    return arguments[index] ? *arguments[index] : defaults.views[index];
+  }
+
+  tw_call* call;
+  const tw_value* const* arguments;
+  const Defaults& defaults;
+  std::size_t taken = 0;
+};
+
+// A Slot holds one parameter's value during a call. `Carried` is the type that travels for it.
+template <class T, bool Sent, bool Streams = false>
+struct SlotKind {
+  using Carried = T;
+  static constexpr bool sent = Sent;  // Whether the caller gives it.
+  static constexpr bool streams = Streams;
+};
+
+template <class T>
+struct Slot : SlotKind<T, true> {
+  static constexpr const char* kind = "either";
+  explicit Slot(Source& source) : value(Convert<T>::read(source.next())) {}
+  T value;
+};
+
+template <class T>
+struct Slot<Variadic<T>> : SlotKind<T, true> {
+  static constexpr const char* kind = "variadic";
+  explicit Slot(Source& source) {
+    const tw_value& rest = source.next();
+    for (std::size_t i = 0; i < rest.size; ++i) value.push_back(Convert<T>::read(rest.as.items[i]));
+  }
+  Variadic<T> value;
+};
+
+template <class T>
+struct Slot<Keywords<T>> : SlotKind<T, true> {
+  static constexpr const char* kind = "keywords";
+  explicit Slot(Source& source) {
+    const tw_value& rest = source.next();
+    for (std::size_t i = 0; i < rest.size; ++i)
+      value.emplace(text_of(key_at(rest, i)), Convert<T>::read(value_at(rest, i)));
+  }
+  Keywords<T> value;
+};
+
+template <>
+struct Slot<StopToken> : SlotKind<void, false> {
+  explicit Slot(Source& source) { link->call = source.call; }
+  Slot(const Slot&) = delete;
+  Slot& operator=(const Slot&) = delete;
+  ~Slot() {
+    const std::lock_guard lock(link->mutex);
+    link->call = nullptr;
+  }
+  std::shared_ptr<CallLink> link = std::make_shared<CallLink>();
+  StopToken value{link};
+};
+
+template <class T>
+struct Slot<Writer<T>> : SlotKind<T, false, true> {
+  explicit Slot(Source& source) : value(source.call) {}
+  Writer<T> value;
+};
+
+template <class A>
+using SlotFor = Slot<std::decay_t<A>>;
+
+template <class F, class Signature>
+struct Handler;
+
+template <class F, class R, class... A>
+struct Handler<F, std::function<R(A...)>> {
+  static constexpr std::size_t sent = (std::size_t{SlotFor<A>::sent} + ... + 0);
+  static constexpr std::size_t writers = (std::size_t{SlotFor<A>::streams} + ... + 0);
+  static constexpr bool streams = writers > 0;
+
+  explicit Handler(F callable) : function(std::move(callable)) {}
+
+  static constexpr bool is_sound() {
+    constexpr bool one_way_out = writers == 0 || (writers == 1 && std::is_void_v<R>);
+    static_assert(one_way_out, "tracewire: a stream takes one Writer<T>& and returns void");
+    return all_travel<R, typename SlotFor<A>::Carried...>() && one_way_out;
+  }
+
+  static Value::List parameters() {
+    Value::List list;
+    (add_parameter<SlotFor<A>>(list), ...);
+    return list;
+  }
+
+  static Value returns() {
+    Value type = Convert<std::decay_t<R>>::type();
+    (set_item_type<SlotFor<A>>(type), ...);
+    return type;
+  }
+
+  static void run(void* self, tw_call* call, const tw_value* const* arguments) noexcept {
+    auto& handler = *static_cast<Handler*>(self);
+    try {
+      Source source{call, arguments, handler.defaults};
+      CallScope scope;
+      handler.template run_with<0>(source, scope);
+    } catch (...) {
+      fail_with_current(call);
+    }
+  }
+
+  F function;
+  Defaults defaults;
+
+private:
+  template <class S>
+  static void add_parameter([[maybe_unused]] Value::List& list) {
+    if constexpr (S::sent)
+      list.emplace_back(
+          Value::Map{{"type", Convert<typename S::Carried>::type()}, {"kind", S::kind}});
+  }
+
+  template <class S>
+  static void set_item_type([[maybe_unused]] Value& type) {
+    if constexpr (S::streams) type = Convert<typename S::Carried>::type();
+  }
+
+  // Fills the slots from left to right, each where it stays, and then calls.
+  template <std::size_t Index, class... Slots>
+  void run_with(Source& source, CallScope& scope, Slots&... slots) {
+    if constexpr (Index < sizeof...(A)) {
+      SlotFor<std::tuple_element_t<Index, std::tuple<A...>>> slot(source);
+      run_with<Index + 1>(source, scope, slots..., slot);
+    } else if constexpr (std::is_void_v<R>) {
+      function(std::forward<A>(slots.value)...);
+    } else {
+      finish(source.call, scope, function(std::forward<A>(slots.value)...));
+    }
+  }
+
+  // A function of its own, so that a result may point into an argument that was passed by value.
+  template <class Result>
+  static void finish(tw_call* call, CallScope& scope, const Result& result) {
+    const tw_value view = detail::write(result, scope.arena());
+    plugin_host->finish(call, &view);
+  }
+};
+
+template <class R, class C, class... A>
+std::function<R(A...)> signature_of(R (C::*)(A...));
+template <class R, class C, class... A>
+std::function<R(A...)> signature_of(R (C::*)(A...) const);
+
+// The std::function that would hold an F, which need not be copyable.
+template <class F, class = void>
+struct SignatureOf {
+  using Type = void;
+};
+template <class F>
+struct SignatureOf<F, std::enable_if_t<std::is_function_v<std::remove_pointer_t<F>>>> {
+  using Type = FunctionFor<F>;
+};
+template <class F>
+struct SignatureOf<F, std::void_t<decltype(&F::operator())>> {
+  using Type = decltype(signature_of(&F::operator()));
+};
+
+template <class F>
+using HandlerFor = Handler<F, typename SignatureOf<F>::Type>;
+
+// Use as `if constexpr`, so that its assertion is the only error.
+template <class F, std::size_t Names>
+constexpr bool can_serve() {
+  constexpr bool callable = !std::is_void_v<typename SignatureOf<F>::Type>;
+  static_assert(callable,
+                "tracewire: def() takes a function or lambda with one signature, and no `auto`");
+  if constexpr (callable) {
+    constexpr bool named = Names == 0 || Names == HandlerFor<F>::sent;
+    static_assert(named, "tracewire: name every parameter (but no StopToken or Writer), or none");
+    return HandlerFor<F>::is_sound() && named;
+  }
+  return false;
+}
+
+}  // namespace tracewire::detail

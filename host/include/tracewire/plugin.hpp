@@ -1,0 +1,247 @@
+// tracewire/plugin.hpp: serves C++ functions. It needs C++17 and no library; docs/plugins.md is its
+// manual.
+//
+//   TRACEWIRE_PLUGIN(kernels, m) {
+//     m.def("add", [](std::int64_t a, std::int64_t b) { return a + b; }, "a", "b");
+//   }
+#pragma once
+
+#include <tracewire/plugin_abi.h>
+
+#include <tracewire/convert.hpp>
+#include <tracewire/detail/plugin_errors.hpp>
+
+#include <deque>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+// Opens the body that defines the plugin's functions on `variable`, a tracewire::Plugin.
+// NOLINTBEGIN(bugprone-macro-parentheses): `variable` is a name.
+#define TRACEWIRE_PLUGIN(name, variable)                                               \
+  static void tracewire_define_##name(::tracewire::Plugin&);                           \
+  extern "C" const tw_plugin* tracewire_plugin() {                                     \
+    static const tw_plugin plugin{TW_PLUGIN_ABI, #name,                                \
+                                  ::tracewire::detail::load<tracewire_define_##name>}; \
+    return &plugin;                                                                    \
+  }                                                                                    \
+  static void tracewire_define_##name([[maybe_unused]] ::tracewire::Plugin& variable)
+// NOLINTEND(bugprone-macro-parentheses)
+
+namespace tracewire {
+
+class Plugin;
+
+namespace detail {
+
+template <class T>
+struct Slot;
+template <void (*Define)(Plugin&)>
+void load(const tw_host* host, tw_call* loading) noexcept;
+
+// Lets a StopToken outlive its call, which is null from then on.
+struct CallLink {
+  std::mutex mutex;
+  tw_call* call = nullptr;
+};
+
+}  // namespace detail
+
+// As a parameter: tells whether the caller gave up or ran out of time. Any thread may ask a copy.
+class StopToken {
+public:
+  // Also true once the function has returned.
+  [[nodiscard]] bool stop_requested() const {
+    const std::lock_guard lock(link_->mutex);
+    return !link_->call || detail::plugin_host->stop_requested(link_->call) != 0;
+  }
+
+private:
+  friend struct detail::Slot<StopToken>;
+  explicit StopToken(std::shared_ptr<detail::CallLink> link) : link_(std::move(link)) {}
+
+  std::shared_ptr<detail::CallLink> link_;
+};
+
+// As a parameter, `Writer<T>&`: makes the function a stream of T. Valid until it returns.
+template <class T>
+class Writer {
+public:
+  Writer(const Writer&) = delete;
+  Writer& operator=(const Writer&) = delete;
+
+  // Waits until the next item is wanted. Throws Interrupted if the stream was stopped.
+  void write(const T& item) {
+    if (!try_write(item)) throw Interrupted();
+  }
+  // The same, but gives false.
+  [[nodiscard]] bool try_write(const T& item) {
+    if constexpr (detail::can_travel<T>) {
+      detail::Arena arena;
+      const tw_value view = detail::write(item, arena);
+      return detail::plugin_host->emit(call_, &view) != 0;
+    }
+    return false;
+  }
+
+private:
+  friend struct detail::Slot<Writer>;
+  explicit Writer(tw_call* call) : call_(call) {}
+
+  tw_call* call_;
+};
+
+// As parameters: the other positional arguments, and the other keyword arguments.
+template <class T = Value>
+struct Variadic : std::vector<T> {};
+template <class T = Value>
+struct Keywords : std::map<std::string, T> {};
+
+// A parameter's name, and its default if it has one.
+class Param {
+public:
+  Param(const char* name) : name_(name) {}
+  Param(std::string name) : name_(std::move(name)) {}
+  template <class T>
+  Param(std::string name, const T& fallback)
+      : name_(std::move(name)), default_(make_value(fallback)) {}
+
+private:
+  friend class Plugin;
+
+  std::string name_;
+  std::optional<Value> default_;
+};
+
+// What Plugin::def() gives, to say more about the function.
+class Definition {
+public:
+  Definition& doc(std::string text) {
+    doc_ = std::move(text);
+    return *this;
+  }
+  // If false, the function is never asked to stop, and its worker is not replaced under it.
+  Definition& interruptible(bool interruptible) {
+    flags_ =
+        interruptible ? flags_ & ~std::uint32_t{TW_UNINTERRUPTIBLE} : flags_ | TW_UNINTERRUPTIBLE;
+    return *this;
+  }
+
+private:
+  friend class Plugin;
+
+  std::string name_;
+  std::string doc_;
+  Value signature_;
+  std::uint32_t flags_ = 0;
+  std::shared_ptr<void> handler_;
+  decltype(tw_function::run) run_ = nullptr;
+};
+
+}  // namespace tracewire
+
+#include <tracewire/detail/plugin_handler.hpp>
+
+namespace tracewire {
+
+class Plugin {
+public:
+  Plugin(const Plugin&) = delete;
+  Plugin& operator=(const Plugin&) = delete;
+
+  // Serves `function`, a lambda, function or function object with one signature. `params` are
+  // strings or Params: one for each parameter but a StopToken or Writer, or none at all, and then
+  // the arguments can only be given by position.
+  template <class F, class... Params>
+  Definition& def(std::string name, F function, Params&&... params) {
+    Definition& definition = definitions_.emplace_back();
+    if constexpr (detail::can_serve<F, sizeof...(Params)>()) {
+      using Handler = detail::HandlerFor<F>;
+      const auto handler = std::make_shared<Handler>(std::move(function));
+      definition.name_ = std::move(name);
+      definition.signature_.set("returns", Handler::returns());
+      describe(definition, Handler::parameters(), {Param(std::forward<Params>(params))...},
+               handler->defaults);
+      definition.flags_ = Handler::streams ? TW_STREAM : 0;
+      definition.handler_ = handler;
+      definition.run_ = Handler::run;
+    }
+    return definition;
+  }
+
+private:
+  template <void (*Define)(Plugin&)>
+  friend void detail::load(const tw_host* host, tw_call* loading) noexcept;
+  Plugin() = default;
+
+  static void describe(Definition& definition, Value::List parameters,
+                       const std::vector<Param>& params, detail::Defaults& defaults) {
+    bool after_variadic = false;
+    for (std::size_t i = 0; i < parameters.size(); ++i) {
+      Value& parameter = parameters[i];
+      const std::string kind = parameter["kind"].text();
+      const bool named = !params.empty();
+      parameter.set("name", named ? params[i].name_ : "arg" + std::to_string(i + 1));
+      if (kind == "either" && after_variadic) parameter.set("kind", "keyword");
+      if (kind == "either" && !after_variadic && !named) parameter.set("kind", "positional");
+      after_variadic = after_variadic || kind == "variadic";
+      const Value fallback = named ? params[i].default_.value_or(Value()) : Value();
+      defaults.views.push_back(detail::to_view(defaults.arena.hold(fallback), defaults.arena));
+      if (!named || !params[i].default_) continue;
+      parameter.set("optional", true);
+      parameter.set("default", fallback);
+    }
+    definition.signature_.set("parameters", std::move(parameters));
+  }
+
+  void hand_over(tw_call* loading) const {
+    for (const Definition& definition : definitions_) {
+      detail::Arena arena;
+      const tw_value signature = detail::to_view(definition.signature_, arena);
+      const tw_function function{
+          definition.name_.c_str(), definition.doc_.c_str(),   &signature,
+          definition.flags_,        definition.handler_.get(), definition.run_};
+      detail::plugin_host->define(loading, &function);
+    }
+  }
+
+  std::deque<Definition> definitions_;
+  Plugin* earlier_ = nullptr;
+};
+
+// Calls any function that the daemon serves, from a handler or one of its threads, and waits.
+// Throws the RemoteError that it gave, or ReturnError if its result is no R.
+template <class R = Value, class... Args>
+R call(std::string_view name, const Args&... args) {
+  if constexpr (detail::all_travel<R, Args...>()) {
+    if (!detail::plugin_host)
+      throw std::logic_error("tracewire::call works only in a plugin that a daemon has loaded");
+    detail::Arena arena;
+    const tw_value list = detail::write_all(TW_LIST, arena, args...);
+    detail::Outcome<R> outcome(name);
+    detail::plugin_host->call(name.data(), name.size(), &list, nullptr, outcome.reply());
+    return outcome.take();
+  } else {
+    std::terminate();
+  }
+}
+
+template <void (*Define)(Plugin&)>
+void detail::load(const tw_host* host, tw_call* loading) noexcept {
+  // Never destroyed, since a handler's threads may outlive main().
+  static Plugin* latest = nullptr;
+  attach(host);
+  try {
+    auto* plugin = new Plugin;
+    plugin->earlier_ = std::exchange(latest, plugin);
+    Define(*plugin);
+    plugin->hand_over(loading);
+  } catch (...) {
+    fail_with_current(loading);
+  }
+}
+
+}  // namespace tracewire

@@ -1,0 +1,63 @@
+// host/unwind.hpp: the raw stack of the calling thread, and the marks that part it into calls.
+//
+// Nothing here allocates or locks unless it says so, so signal handlers may use it.
+#pragma once
+
+#include "host/function.hpp"
+
+#include <cstdint>
+#include <span>
+
+namespace tracewire::host {
+
+// Left on a thread's stack by run_marked().
+struct Mark {
+  const Function* function;
+  std::uintptr_t address;  // The call's frames lie below it.
+  const Mark* older;
+};
+const Mark* newest_mark() noexcept;
+
+// Makes the calling thread known to visit_marks() until it ends, as run_marked() does. Locks.
+void register_thread();
+// Gives `visit` the newest mark of another thread, which meanwhile neither ends nor enters or
+// leaves a call. Does nothing for a thread that is not known. Locks.
+void visit_marks(pthread_t thread, const std::function<void(const Mark*)>& visit);
+
+struct RawFrame {
+  std::uintptr_t pc;      // Inside the instruction that was running or calling.
+  std::uint32_t repeat;   // How many more times the frame followed itself.
+  std::uint32_t skipped;  // How many older frames were left out just before it.
+  std::uint32_t call;     // How many marks are newer than it.
+};
+
+// Frames, newest first. Of a stack that is too deep it keeps both ends.
+class RawStack {
+public:
+  static constexpr std::size_t kept_at_each_end = 100;
+
+  // From the caller, to the frame at `boundary` or the thread's start.
+  void capture_here(std::uintptr_t boundary) noexcept;
+  // In a signal handler: from the instruction that was interrupted. A stack so broken that reading
+  // it faults gives the frames up to there, if the fault's handler calls escape_fault().
+  void capture_interrupted() noexcept;
+
+  [[nodiscard]] std::span<const RawFrame> frames() const noexcept { return {frames_, size_}; }
+
+private:
+  struct Walk;
+  void add(std::uintptr_t pc, std::uint32_t call) noexcept;
+  void finish() noexcept;
+
+  RawFrame frames_[2 * kept_at_each_end];
+  std::size_t size_ = 0;
+  std::size_t overwritten_ = 0;  // Once full, the older half is a ring.
+  std::uint32_t skipped_ = 0;
+};
+
+// Runs `step`, and gives it up if it faults and the fault's handler calls escape_fault().
+void run_guarded(void (*step)(void*), void* argument) noexcept;
+// Returns only if the calling thread is in no guarded step.
+void escape_fault() noexcept;
+
+}  // namespace tracewire::host
