@@ -1,0 +1,25 @@
+sdk_include = include_directories('include')
+sdk_lib = shared_library(
+  'tracewire',
+  'board.cpp', 'exchange.cpp', 'link.cpp', 'session.cpp', 'socket.cpp',
+  include_directories: sdk_include,
+  dependencies: [signature_dep, threads_dep],
+  gnu_symbol_visibility: 'inlineshidden',
+  version: meson.project_version(),
+  soversion: '0',
+  install: true,
+)
+sdk_dep = declare_dependency(
+  link_with: sdk_lib,
+  include_directories: [sdk_include, wire_include],
+  dependencies: threads_dep,
+)
+install_subdir('include/tracewire', install_dir: get_option('includedir'))
+
+# The loader searches /usr by itself, and distributions forbid an rpath there.
+sdk_rpath = get_option('prefix') == '/usr' ? [] : ['-Wl,-rpath,${libdir}']
+pkgconfig.generate(
+  name: 'tracewire',
+  description: 'Calls functions on a tracewire daemon',
+  libraries: ['-L${libdir}', '-ltracewire', sdk_rpath, '-pthread'],
+)

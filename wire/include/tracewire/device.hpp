@@ -16,7 +16,7 @@ inline bool is_device(std::string_view name) {
   const std::string_view index = colon == none ? "0" : name.substr(colon + 1);
   return !type.empty() && type[0] >= 'a' &&
          type.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_") == none &&
-         !index.empty() && index.find_first_not_of("0123456789") == none;
+         !index.empty() && index.size() <= 9 && index.find_first_not_of("0123456789") == none;
 }
 
 }  // namespace detail

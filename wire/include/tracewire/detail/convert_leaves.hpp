@@ -103,20 +103,21 @@ struct Convert<T, std::enable_if_t<is_real<T>>> : MadeOf<> {
 
 template <class T>
 struct Convert<std::complex<T>, std::enable_if_t<is_real<T>>> : MadeOf<> {
-  static Value type() { return type_named("complex"); }
+  static Value type() {
+    Value type = Convert<T>::type();
+    type.set("type", "complex");
+    return type;
+  }
   static bool fits(const tw_value& value, bool exactly) {
-    return value.kind == TW_COMPLEX || (!exactly && Convert<double>::fits(value, false));
+    if (value.kind != TW_COMPLEX) return !exactly && Convert<T>::fits(value, false);
+    return within_range<T>(value.as.pair[0]) && within_range<T>(value.as.pair[1]);
   }
   static tw_value write(const std::complex<T>& number, Arena& arena) {
     return complex_view(number.real(), number.imag(), arena);
   }
   static std::complex<T> read(const tw_value& value) {
-    const bool pair = value.kind == TW_COMPLEX;
-    const double real = pair ? value.as.pair[0] : Convert<double>::read(value);
-    const double imaginary = pair ? value.as.pair[1] : 0;
-    if (!within_range<T>(real) || !within_range<T>(imaginary))
-      throw std::overflow_error("the number is too large for a std::complex<float>");
-    return {static_cast<T>(real), static_cast<T>(imaginary)};
+    if (value.kind != TW_COMPLEX) return Convert<T>::read(value);
+    return {static_cast<T>(value.as.pair[0]), static_cast<T>(value.as.pair[1])};
   }
 };
 

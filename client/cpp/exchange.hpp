@@ -1,0 +1,84 @@
+// client/cpp/exchange.hpp: one call, as its own thread sees it.
+//
+// Encodes and decodes its values, runs its callbacks and prints its output, all outside the
+// session's lock. An error that arises on this side is thrown as a wire::Failure.
+#pragma once
+
+#include <tracewire/keyword.hpp>
+
+#include "client/cpp/session.hpp"
+
+#include <array>
+#include <functional>
+#include <limits>
+#include <map>
+
+namespace tracewire::sdk {
+
+// The open calls of one Canceller. Any thread.
+class Cancellation : public std::enable_shared_from_this<Cancellation> {
+public:
+  void cancel();
+  [[nodiscard]] bool cancelled();
+  // For a call that has been sent; it is watched for as long as it lives.
+  void watch(const std::shared_ptr<Session>& session, const std::shared_ptr<Call>& call);
+
+private:
+  std::mutex mutex_;
+  bool cancelled_ = false;
+  std::map<const void*, std::pair<std::weak_ptr<Session>, std::weak_ptr<Call>>> watched_;
+};
+
+using OutputSink = std::function<void(int fd, std::string_view bytes)>;
+
+struct Settings {
+  double timeout = std::numeric_limits<double>::infinity();
+  bool output = false;
+  std::shared_ptr<const OutputSink> sink;  // Null: this process's own standard streams.
+  std::shared_ptr<Cancellation> cancellation;
+};
+
+// Shows a handler's output on this process's standard streams, with control characters escaped.
+class Printer {
+public:
+  Printer() = default;
+  Printer(const Printer&) = delete;
+  ~Printer();
+  void print(int fd, std::string_view bytes);
+
+private:
+  std::array<std::string, 2> unfinished_;  // The start of a character that a message's end split.
+};
+
+// To destroy it before its call has ended is to cancel the call.
+class Exchange {
+public:
+  // Encodes the arguments and sends the request. If the call turns out to have no callbacks and no
+  // output, and `on_end` is given, the call is left to the pump: see left_to_pump().
+  Exchange(std::shared_ptr<Session> session, const Settings& settings, std::string_view name,
+           const detail::Packed& arguments, bool stream,
+           const std::function<void(Call&, Delivery)>& on_end = {});
+  Exchange(const Exchange&) = delete;
+  ~Exchange();
+
+  [[nodiscard]] bool left_to_pump() const { return !call_; }
+  // Waits for the result, or for a stream's next item, and replies with it. False at a stream's
+  // end.
+  bool next(tw_reply reply);
+
+private:
+  void run_callback(Call& owner, wire::Incoming request);
+  void take_item(wire::Incoming request, tw_reply reply);
+
+  std::shared_ptr<Session> session_;
+  std::shared_ptr<Call> call_;
+  std::shared_ptr<const OutputSink> sink_;
+  Printer printer_;
+  bool concluded_ = false;
+};
+
+// Replies with the answer that `ending` brings, or throws its TransportError.
+void conclude(const Call& call, Delivery ending, tw_reply reply);
+void reply_error(const Value& error, tw_reply reply);
+
+}  // namespace tracewire::sdk

@@ -1,0 +1,181 @@
+// tracewire/client.hpp: calls functions on a board. Build with `pkg-config tracewire`.
+//
+//   auto board = tracewire::connect("tcp://127.0.0.1:7411");
+//   auto volts = board.call<double>("sensor.read", 9, tracewire::kw("gain", 2.0));
+//
+// A call that is answered with an error throws a RemoteError; one whose connection fails throws a
+// TransportError, and the next call connects again. docs/cpp.md is the manual.
+#pragma once
+
+#include <tracewire/convert.hpp>
+#include <tracewire/detail/calls.hpp>
+#include <tracewire/keyword.hpp>
+#include <tracewire/stream.hpp>
+
+#include <chrono>
+#include <functional>
+#include <future>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tracewire {
+
+// A number of seconds, or any std::chrono duration.
+struct Seconds {
+  Seconds(double seconds) : count(seconds) {}
+  template <class Rep, class Period>
+  Seconds(std::chrono::duration<Rep, Period> duration)
+      : count(std::chrono::duration<double>(duration).count()) {}
+  double count;
+};
+
+// Gives up, from any thread, every call that has it among its options: now and from now on. Copies
+// are the same canceller.
+class TRACEWIRE_PUBLIC Canceller {
+public:
+  Canceller();
+  Canceller(const Canceller&) = default;
+  Canceller& operator=(const Canceller&) = default;
+
+  void cancel() const;
+
+private:
+  friend class Board;
+  std::shared_ptr<sdk::Cancellation> state_;
+};
+
+struct ConnectOptions {
+  Seconds timeout = 10;  // For one attempt, the daemon's answer included.
+  Seconds wait = 0;      // How long to keep trying, for a board that is still booting.
+};
+
+// What is left unset stays as it was.
+struct CallOptions {
+  std::optional<Seconds> timeout{};  // Infinity takes it away again.
+  std::optional<bool> output{};      // Print here what the handler prints.
+  // Takes that output instead, as it came: 1 is standard output and 2 standard error.
+  std::function<void(int fd, std::string_view bytes)> on_output{};
+  std::optional<Canceller> canceller{};
+};
+
+// docs/protocol.md defines the forms of `parameters` and `returns`.
+struct FunctionInfo {
+  std::string name;
+  std::string signature;
+  std::string doc;
+  std::string language;
+  Value parameters;
+  Value returns;
+  bool stream = false;
+  bool async = false;
+  bool interruptible = true;
+};
+
+class Board;
+// Throws std::invalid_argument for a bad URL or time, and TransportError if no daemon answers.
+inline Board connect(std::string_view url, const ConnectOptions& options = {});
+
+// Any number of threads may use one at once. Copies, options() and streams share the connection,
+// which closes with the last of them.
+class TRACEWIRE_PUBLIC Board {
+public:
+  // There is no move, so that no board is ever left empty.
+  Board(const Board&) = default;
+  Board& operator=(const Board&) = default;
+
+  // Throws ReturnError if the result is no R; `void` takes any result and drops it. Callables among
+  // the arguments are called back on this thread.
+  template <class R = Value, class... Args>
+  R call(std::string_view name, const Args&... args) const {
+    if constexpr (detail::all_travel<R, detail::Unnamed<Args>...>()) {
+      detail::Arena arena;
+      detail::Outcome<R> outcome(name);
+      run(name, detail::pack(arena, args...), outcome.reply());
+      return outcome.take();
+    } else {
+      std::terminate();
+    }
+  }
+
+  // The same without waiting for the answer. The arguments are copied before it returns, and
+  // callables among them are called back on a thread of this call's own.
+  template <class R = Value, class... Args>
+  std::future<R> call_async(std::string_view name, const Args&... args) const {
+    if constexpr (detail::all_travel<R, detail::Unnamed<Args>...>()) {
+      auto promised = std::make_unique<detail::Promised<R>>(name);
+      std::future<R> future = promised->future();
+      const detail::Packed arguments = detail::pack(promised->arena, args...);
+      start(name, arguments, std::move(promised));
+      return future;
+    } else {
+      std::terminate();
+    }
+  }
+
+  // Starts a function that gives its items one by one.
+  template <class T = Value, class... Args>
+  [[nodiscard]] Stream<T> stream(std::string_view name, const Args&... args) const {
+    if constexpr (detail::all_travel<T, detail::Unnamed<Args>...>()) {
+      detail::Arena arena;
+      detail::Outcome<void> outcome(name);
+      auto source = open_stream(name, detail::pack(arena, args...), outcome.reply());
+      outcome.take();
+      return Stream<T>(name, std::move(arena), std::move(source));
+    } else {
+      std::terminate();
+    }
+  }
+
+  // The same board, with these options on its calls.
+  [[nodiscard]] Board options(const CallOptions& options) const {
+    Board board = *this;
+    if (options.timeout) board.set_timeout(options.timeout->count);
+    if (options.output || options.on_output)
+      board.set_output(options.output.value_or(true), options.on_output);
+    if (options.canceller) board.set_canceller(*options.canceller);
+    return board;
+  }
+
+  [[nodiscard]] std::vector<FunctionInfo> functions() const {
+    std::vector<FunctionInfo> all;
+    for (const Value& one : call<Value::List>("tw.functions"))
+      all.push_back({one["name"].text(), one["signature"].text(), one["doc"].text(),
+                     one["language"].text(), one["parameters"], one["returns"],
+                     one["stream"].is_true(), one["async"].is_true(),
+                     one["interruptible"] != Value(false)});
+    return all;
+  }
+
+  // Closes the connection for good, for every copy. Open and later calls throw TransportError.
+  void close() const;
+
+private:
+  friend Board connect(std::string_view url, const ConnectOptions& options);
+
+  // Values and errors cross into the library as the plugin ABI's views, and options one by one, so
+  // that the classes around them can grow.
+  Board(std::string_view url, double timeout, double wait, tw_reply reply);
+  void run(std::string_view name, const detail::Packed& arguments, tw_reply reply) const;
+  void start(std::string_view name, const detail::Packed& arguments,
+             std::unique_ptr<detail::Pending> pending) const;
+  std::unique_ptr<detail::ItemSource> open_stream(std::string_view name,
+                                                  const detail::Packed& arguments,
+                                                  tw_reply reply) const;
+  void set_timeout(double seconds);
+  void set_output(bool wanted, const std::function<void(int, std::string_view)>& sink);
+  void set_canceller(const Canceller& canceller);
+
+  std::shared_ptr<const sdk::Handle> handle_;
+};
+
+inline Board connect(std::string_view url, const ConnectOptions& options) {
+  detail::Outcome<void> outcome("tw.hello");
+  const Board board(url, options.timeout.count, options.wait.count, outcome.reply());
+  outcome.take();
+  return board;  // NOLINT(performance-no-automatic-move): it has no move.
+}
+
+}  // namespace tracewire

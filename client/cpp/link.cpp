@@ -1,0 +1,120 @@
+#include "client/cpp/link.hpp"
+
+#include <fmt/core.h>
+#include <tracewire/error.hpp>
+
+#include <sys/socket.h>
+
+#include "wire/error.hpp"
+
+namespace tracewire::sdk {
+namespace {
+
+constexpr int writes_per_turn = 8;  // Other threads wait meanwhile.
+constexpr std::size_t most_reason_bytes = 4096;
+// Decoding recurses, so a peer cannot be allowed to raise this as far as it likes.
+constexpr std::uint64_t deepest_nesting = 1024;
+
+std::string quoted(std::string_view text) {
+  return detail::printable(text.substr(0, most_reason_bytes), false) +
+         (text.size() > most_reason_bytes ? "... (cut)" : "");
+}
+
+}  // namespace
+
+std::string reason_of(const wire::Goodbye& goodbye) {
+  return fmt::format("the daemon said goodbye: {}: {}", quoted(goodbye.kind),
+                     quoted(goodbye.message));
+}
+
+Link::Link(const wire::Url& url, Time deadline) : socket_(dial(url, deadline)) {
+  const Value hello = await_hello(deadline);
+  if (hello["version"].integer() != wire::protocol_version)
+    throw TransportError(fmt::format("the server does not speak version {} of tracewire's protocol",
+                                     wire::protocol_version));
+  limits_ = wire::Limits::from(hello["limits"]);
+  incoming_limits_ = limits_.at_least_defaults();
+  incoming_limits_.max_nesting = std::min(incoming_limits_.max_nesting, deepest_nesting);
+  endpoint_.set_limits(incoming_limits_);
+}
+
+Value Link::await_hello(Time deadline) {
+  const Value version = Value::Map{{"version", wire::protocol_version}};
+  const Value arguments = Value::List{Value::List{version}, Value::Map{}};
+  const wire::Id id = endpoint_.request("tw.hello", wire::encode(arguments));
+  while (true) {
+    flush();
+    pollfd ready{fd(), static_cast<short>(POLLIN | (congested_ ? POLLOUT : 0)), 0};
+    if (!wait_for({&ready, 1}, deadline) || Clock::now() > deadline)
+      throw TransportError("the server accepted the connection, but did not answer in time");
+    receive();
+    while (const auto event = next()) {
+      if (const auto* goodbye = std::get_if<wire::Goodbye>(&*event)) {
+        if (goodbye->kind != "tracewire.Overloaded") throw TransportError(reason_of(*goodbye));
+        throw wire::Failure(wire::own_error("Overloaded", goodbye->message));
+      }
+      const auto* answer = std::get_if<wire::Answer>(&*event);
+      if (!answer || answer->id != id) continue;
+      if (!answer->error.empty()) {
+        const Value error = wire::decode_error(answer->error.bytes());
+        if (error["kind"].text() != "tracewire.RemoteError") throw wire::Failure(error);
+        throw TransportError("the server refused the hello: " + quoted(error["message"].text()));
+      }
+      try {
+        return wire::decode(answer->result.bytes());
+      } catch (const wire::Failure& failure) {
+        throw TransportError("the answer to the hello cannot be read: " + quoted(failure.what()));
+      }
+    }
+  }
+}
+
+bool Link::receive() {
+  const std::span<char> space = endpoint_.space();
+  const ssize_t count = ::recv(fd(), space.data(), space.size(), 0);
+  if (count == 0) throw TransportError("the daemon closed the connection");
+  if (count < 0) {
+    if (errno != EAGAIN && errno != EINTR) throw TransportError(error_text(errno));
+    return false;
+  }
+  endpoint_.commit(static_cast<std::size_t>(count));
+  return true;
+}
+
+std::optional<wire::Event> Link::next() {
+  try {
+    return endpoint_.next();
+  } catch (const wire::Failure& failure) {
+    throw TransportError("the server broke the protocol: " + quoted(failure.what()));
+  }
+}
+
+void Link::flush() {
+  for (int turn = 0;; ++turn) {
+    const auto [first, second] = endpoint_.pending();
+    congested_ = !first.empty() || !second.empty();
+    if (!congested_ || turn == writes_per_turn) return;
+    iovec parts[] = {{const_cast<char*>(first.data()), first.size()},
+                     {const_cast<char*>(second.data()), second.size()}};
+    msghdr message{};
+    message.msg_iov = parts;
+    message.msg_iovlen = std::size(parts);
+    const ssize_t count = ::sendmsg(fd(), &message, MSG_NOSIGNAL);
+    if (count < 0) {
+      if (errno == EAGAIN || errno == EINTR) return;
+      if (errno != EPIPE && errno != ECONNRESET) throw TransportError(error_text(errno));
+      // A peer that has closed may have said why first. Reading finds that, and then the end.
+      ::shutdown(fd(), SHUT_RD);
+      return;
+    }
+    endpoint_.written(static_cast<std::size_t>(count));
+    bytes_written_ += static_cast<std::uint64_t>(count);
+  }
+}
+
+void Link::shut_down() {
+  ::shutdown(fd(), SHUT_RDWR);
+  endpoint_ = wire::Endpoint();  // Frees the bodies that were under way.
+}
+
+}  // namespace tracewire::sdk

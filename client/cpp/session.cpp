@@ -1,0 +1,333 @@
+#include "client/cpp/session.hpp"
+
+#include <fmt/core.h>
+
+#include <sys/eventfd.h>
+
+#include "wire/error.hpp"
+
+namespace tracewire::sdk {
+namespace {
+
+constexpr int reads_to_catch_up = 64;
+constexpr std::chrono::seconds pump_tick{1};
+constexpr std::size_t max_unsent_refusals = 65536;
+constexpr std::string_view closed_reason = "the board was closed";
+
+// How many forks lie before this process. Cheaper to ask on every call than its id.
+unsigned generation() {
+  static std::atomic<unsigned> forks = 0;
+  [[maybe_unused]] static const int counting = pthread_atfork(nullptr, nullptr, [] { ++forks; });
+  return forks;
+}
+
+void sleep_until(Sleeper& sleeper, std::unique_lock<std::mutex>& lock, Time until) {
+  if (until == never) return sleeper.wait(lock);  // NOLINT(bugprone-spuriously-wake-up-functions)
+  sleeper.wait_until(lock, until);                // NOLINT(bugprone-spuriously-wake-up-functions)
+}
+
+}  // namespace
+
+Session::Session(wire::Url url, double connect_seconds)
+    : url_(std::move(url)),
+      url_text_(url_.text()),
+      connect_seconds_(connect_seconds),
+      generation_(generation()),
+      doorbell_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
+  if (doorbell_.get() < 0)
+    throw TransportError(fmt::format("cannot connect to {}: {}", url_text_, error_text(errno)));
+}
+
+bool Session::inherited() const { return generation_ != generation(); }
+
+void Session::refuse_if_inherited() const {
+  if (inherited())
+    throw TransportError(fmt::format(
+        "the connection to {} belongs to the parent process; connect again after fork()",
+        url_text_));
+}
+
+std::shared_ptr<Link> Session::connected(Time deadline) {
+  Lock lock(mutex_);
+  // A link that closed while no one was reading must not cost this call.
+  if (!reader_) exchange(reads_to_catch_up);
+  if (link_) return link_;
+
+  deadline = std::min(deadline, seconds_from_now(connect_seconds_));
+  const auto refusal = [this](std::string_view reason) {
+    return TransportError(fmt::format("cannot connect to {}: {}", url_text_, reason));
+  };
+  while (connecting_ && !closed_) {
+    if (Clock::now() >= deadline) throw refusal(error_text(ETIMEDOUT));
+    sleep_until(connect_ended_, lock, deadline);
+  }
+  if (!link_ && !closed_) {
+    connecting_ = true;
+    lock.unlock();
+    std::shared_ptr<Link> link;
+    std::exception_ptr failure;
+    try {
+      link = std::make_shared<Link>(url_, deadline);
+    } catch (const TransportError& error) {
+      failure = std::make_exception_ptr(refusal(error.what()));
+    } catch (...) {
+      failure = std::current_exception();
+    }
+    lock.lock();
+    connecting_ = false;
+    connect_ended_.notify_all();
+    if (failure) std::rethrow_exception(failure);
+    if (closed_) throw refusal(closed_reason);
+    link_ = std::move(link);
+    exchange(0);  // What came behind the hello's answer is already out of poll()'s sight.
+    if (!link_) throw refusal(last_loss_);
+  }
+  if (!link_) throw refusal(closed_reason);
+  return link_;
+}
+
+bool Session::send(const std::shared_ptr<Call>& call, wire::Buffer arguments) {
+  const Lock lock(mutex_);
+  if (call->link != link_) return false;
+  const bool unattended = call->options.stream && arguments.size() > wire::chunk_bytes;
+  if (call->on_end || call->interactive()) {
+    const bool sooner = pumped_.empty() || call->give_up < pumped_.begin()->first;
+    rouse_pump(unattended || (call->on_end && sooner));
+  }
+  call->written_before = link_->bytes_written();
+  call->id = link_->endpoint().request(call->name, std::move(arguments), call->options);
+  calls_.emplace(call->id, call);
+  if (call->on_end) pumped_.emplace(call->give_up, call.get());
+  flush();
+  return true;
+}
+
+std::pair<Call*, Delivery> Session::await(Call& call, std::span<Call* const> outer) {
+  Lock lock(mutex_);
+  Sleeper sleeper;
+  const auto leave = [&](Call& owner, Delivery delivery) {
+    call.sleeper = nullptr;
+    for (Call* other : outer) other->sleeper = nullptr;
+    hand_over();
+    return std::pair(&owner, std::move(delivery));
+  };
+  call.sleeper = &sleeper;
+  for (Call* other : outer) other->sleeper = &sleeper;
+  while (true) {
+    if (!call.ended && call.give_up != never && Clock::now() >= call.give_up) {
+      if (!reader_) exchange(reads_to_catch_up);  // The answer may have come while we were away.
+      expire(call);
+    }
+    if (!call.inbox.empty()) return leave(call, call.inbox.take());
+    for (Call* other : outer)
+      if (auto callback = other->inbox.take_callback()) return leave(*other, std::move(*callback));
+    take_turn(lock, sleeper, call.give_up);
+  }
+}
+
+void Session::answer(const Call& call, wire::Id id, wire::Buffer result,
+                     const wire::Buffer& error) {
+  const Lock lock(mutex_);
+  if (call.link != link_) return;
+  if (error.empty()) {
+    link_->endpoint().answer(id, std::move(result));
+  } else {
+    link_->endpoint().fail(id, error);
+  }
+  flush();
+}
+
+void Session::cancel(Call& call) {
+  if (inherited()) return;
+  const Lock lock(mutex_);
+  if (call.ended) return;
+  call.inbox = {};
+  abandon(call, wire::own_error("Cancelled", call.name + ": the caller gave up"));
+}
+
+void Session::close() {
+  if (inherited()) return;
+  const Lock lock(mutex_);
+  closed_ = true;
+  if (link_) lose_link(std::string(closed_reason));
+  connect_ended_.notify_all();
+  wake(&pump_sleeper_);
+}
+
+// Waits for something to happen: in poll() if no other thread is, and else for that thread.
+void Session::take_turn(Lock& lock, Sleeper& sleeper, Time until) {
+  if (reader_) {
+    sleepers_.push_back(&sleeper);
+    sleep_until(sleeper, lock, until);
+    std::erase(sleepers_, &sleeper);
+    return;
+  }
+  const std::shared_ptr<Link> link = link_;  // Keeps the descriptor open.
+  pollfd fds[] = {{link->fd(), static_cast<short>(POLLIN | (link->congested() ? POLLOUT : 0)), 0},
+                  {doorbell_.get(), POLLIN, 0}};
+  reader_ = &sleeper;
+  lock.unlock();
+  wait_for(fds, until);
+  eventfd_t rings = 0;
+  if (fds[1].revents != 0) eventfd_read(doorbell_.get(), &rings);
+  lock.lock();
+  reader_ = nullptr;
+  exchange((fds[0].revents & ~POLLOUT) != 0 ? 1 : 0);
+}
+
+// For a thread that stops taking turns: someone else may have to read now.
+void Session::hand_over() {
+  if (!reader_ && !sleepers_.empty()) sleepers_.front()->notify_one();
+}
+
+void Session::wake(Sleeper* sleeper) {
+  if (!sleeper) return;
+  if (sleeper == reader_) {
+    eventfd_write(doorbell_.get(), 1);
+  } else {
+    sleeper->notify_one();
+  }
+}
+
+// Delivers what has come, reading up to `reads` times, and writes what is due.
+void Session::exchange(int reads) {
+  if (!link_) return;
+  try {
+    do {
+      while (auto event = link_->next()) {
+        if (auto* answer = std::get_if<wire::Answer>(&*event)) deliver(std::move(*answer));
+        if (auto* request = std::get_if<wire::Incoming>(&*event)) deliver(std::move(*request));
+        if (const auto* output = std::get_if<wire::Output>(&*event)) deliver(*output);
+        if (const auto* goodbye = std::get_if<wire::Goodbye>(&*event))
+          throw TransportError(reason_of(*goodbye));
+      }
+    } while (reads-- > 0 && link_->receive());
+  } catch (const std::exception& error) {
+    return lose_link(error.what());
+  }
+  flush();
+}
+
+void Session::flush() {
+  try {
+    const bool was_congested = link_->congested();
+    link_->flush();
+    if (!link_->congested()) unsent_refusals_ = 0;
+    if (link_->congested() && !was_congested) wake(reader_);  // It is not polling for room yet.
+  } catch (const std::exception& error) {
+    lose_link(error.what());
+  }
+}
+
+void Session::lose_link(const std::string& reason) {
+  const std::shared_ptr<Link> link = std::move(link_);
+  last_loss_ = reason;
+  while (!calls_.empty()) {
+    Call& call = *calls_.begin()->second;
+    const bool may_have_run =
+        link->bytes_written() > call.written_before && !link->endpoint().withholds(call.id);
+    end(call, TransportError(
+                  fmt::format("{}: lost the connection to {}: {}; the call {}", call.name,
+                              url_text_, reason, may_have_run ? "may have run" : "did not run"),
+                  may_have_run));
+  }
+  link->shut_down();
+  wake(reader_);
+}
+
+void Session::deliver(wire::Answer answer) {
+  const auto found = calls_.find(answer.id);
+  if (found != calls_.end()) end(*found->second, std::move(answer));
+}
+
+void Session::deliver(wire::Incoming request) {
+  const auto parent = request.options.parent;
+  const auto found = parent ? calls_.find(*parent) : calls_.end();
+  if (parent && found == calls_.end()) return;  // Its call has ended.
+  if (parent) {
+    Call& call = *found->second;
+    if (request.name == "tw.item" ? call.options.stream
+                                  : request.name == "tw.callback" && !call.callbacks.empty()) {
+      call.inbox.add(std::move(request), link_->incoming_limits());
+      return wake(call.sleeper);
+    }
+  }
+  if (++unsent_refusals_ > max_unsent_refusals)
+    throw TransportError("the server sends requests, and does not read their answers");
+  const Value error = wire::own_error("NoSuchFunction", "this client expects no such request");
+  link_->endpoint().fail(request.id, wire::encode_error(error));
+}
+
+void Session::deliver(const wire::Output& output) {
+  const auto found = calls_.find(output.id);
+  if (found == calls_.end() || !found->second->options.output) return;
+  found->second->inbox.add(output);
+  wake(found->second->sleeper);
+}
+
+void Session::end(Call& call, Delivery ending) {
+  call.ended = true;
+  call.inbox.add_last(std::move(ending));
+  wake(call.sleeper);
+  auto entry = calls_.extract(call.id);
+  if (pumped_.erase({call.give_up, &call}) == 0) return;
+  pumped_ended_.push_back(std::move(entry.mapped()));
+  wake(&pump_sleeper_);
+}
+
+void Session::abandon(Call& call, const Value& error) {
+  link_->endpoint().cancel(call.id);
+  end(call, wire::Answer{call.id, wire::encode_error(error), {}});
+  flush();
+  if (link_ && link_->congested() && pump_state_ != Pump::absent) rouse_pump(true);
+}
+
+void Session::expire(Call& call) {
+  if (call.ended) return;
+  const std::string message = fmt::format("{}: no answer from {} within the timeout of {} s",
+                                          call.name, url_text_, call.timeout);
+  abandon(call, wire::own_error("DeadlineExceeded", message, {{"timeout", call.timeout}}));
+}
+
+// `at_once`: there is something to wait for; else its next tick is soon enough.
+void Session::rouse_pump(bool at_once) {
+  pump_wanted_ = true;
+  if (pump_state_ == Pump::absent) {
+    threads_.start([self = shared_from_this()] { self->pump(); });
+    pump_state_ = Pump::running;
+  } else if (at_once || pump_state_ == Pump::parked) {
+    wake(&pump_sleeper_);
+  }
+}
+
+void Session::pump() {
+  Lock lock(mutex_);
+  while (!closed_ || !pumped_ended_.empty()) {
+    if (!pumped_ended_.empty()) {
+      hand_over();
+      auto ended = std::exchange(pumped_ended_, {});
+      lock.unlock();
+      for (const auto& call : ended)
+        std::exchange(call->on_end, nullptr)(*call, call->inbox.take());
+      ended.clear();
+      lock.lock();
+    } else if (!pumped_.empty() || (link_ && link_->endpoint().sending())) {
+      take_turn(lock, pump_sleeper_, pumped_.empty() ? never : pumped_.begin()->first);
+      while (!pumped_.empty() && pumped_.begin()->first <= Clock::now()) {
+        Call& overdue = *pumped_.begin()->second;
+        if (!reader_) exchange(reads_to_catch_up);
+        expire(overdue);
+      }
+    } else {
+      hand_over();
+      // It parks only after a tick with no calls, so that a run of calls need not wake it for each.
+      const bool park = calls_.empty() && !std::exchange(pump_wanted_, false);
+      pump_state_ = park ? Pump::parked : Pump::running;
+      sleep_until(pump_sleeper_, lock, park ? never : Clock::now() + pump_tick);
+      pump_state_ = Pump::running;
+      if (!reader_) exchange(reads_to_catch_up);
+    }
+  }
+}
+
+}  // namespace tracewire::sdk

@@ -1,0 +1,126 @@
+// client/cpp/session.hpp: shares one link among threads, and makes a new one when it is lost.
+//
+// A thread that waits for a call reads the socket itself, so a lone caller wakes no one. While one
+// thread (the reader) is in poll(), the others sleep and it delivers to them; when it leaves, it
+// wakes one to take over. One mutex guards everything. It is never held while waiting, nor while
+// values are converted or the user's code runs.
+//
+// The pump is a thread that starts when first needed. It waits for the calls that no one else waits
+// for, and reads now and then for those whose thread is busy with an item or a callback: a peer
+// takes a socket that stays full for a dead link.
+#pragma once
+
+#include "client/cpp/inbox.hpp"
+#include "client/cpp/link.hpp"
+#include "client/cpp/threads.hpp"
+
+#include <condition_variable>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <set>
+#include <unordered_map>
+
+namespace tracewire::sdk {
+
+using Sleeper = std::condition_variable;
+
+struct Call {
+  // Set by the thread that makes the call.
+  std::string name;
+  wire::Options options;
+  std::shared_ptr<Link> link;
+  std::vector<tw_callback> callbacks;
+  double timeout = 0;
+  Time give_up = never;          // When to stop waiting for the daemon's own DeadlineExceeded.
+  std::shared_ptr<void> ticket;  // Its place in a Cancellation.
+  // If set, no thread waits: the pump calls this with the end, and then destroys it.
+  std::function<void(Call&, Delivery)> on_end;
+
+  // The session's.
+  wire::Id id = 0;
+  bool ended = false;
+  std::uint64_t written_before = 0;
+  Inbox inbox;
+  Sleeper* sleeper = nullptr;
+
+  // Whether its thread has other things to do than to wait.
+  [[nodiscard]] bool interactive() const {
+    return options.stream || options.output || !callbacks.empty();
+  }
+};
+
+class Session : public std::enable_shared_from_this<Session> {
+public:
+  Session(wire::Url url, double connect_seconds);
+
+  [[nodiscard]] const std::string& url() const { return url_text_; }
+
+  // Whether this process is a forked child of the one that made the session, which it must not use.
+  [[nodiscard]] bool inherited() const;
+  void refuse_if_inherited() const;
+
+  // The link, which is made anew if it was lost. Throws a TransportError, or a wire::Failure.
+  std::shared_ptr<Link> connected(Time deadline);
+  // False, with nothing sent, if the call's link was lost meanwhile.
+  bool send(const std::shared_ptr<Call>& call, wire::Buffer arguments);
+  // Waits for what comes next for `call`, or for a callback of one of the `outer` calls, inside
+  // whose callbacks this thread stands. Says whose it is.
+  std::pair<Call*, Delivery> await(Call& call, std::span<Call* const> outer);
+  // Answers an item or a callback; one of the buffers is empty.
+  void answer(const Call& call, wire::Id id, wire::Buffer result, const wire::Buffer& error);
+  // Ends the call here and now with Cancelled, and tells the daemon.
+  void cancel(Call& call);
+
+  void close();
+  Threads& threads() { return threads_; }
+
+private:
+  using Lock = std::unique_lock<std::mutex>;
+
+  void take_turn(Lock& lock, Sleeper& sleeper, Time until);
+  void hand_over();
+  void wake(Sleeper* sleeper);
+  void exchange(int reads);
+  void flush();
+  void lose_link(const std::string& reason);
+
+  void deliver(wire::Incoming request);
+  void deliver(wire::Answer answer);
+  void deliver(const wire::Output& output);
+  void end(Call& call, Delivery ending);
+  void abandon(Call& call, const Value& error);
+  void expire(Call& call);
+
+  void rouse_pump(bool at_once);
+  void pump();
+
+  const wire::Url url_;
+  const std::string url_text_;
+  const double connect_seconds_;
+  const unsigned generation_;
+  const Descriptor doorbell_;  // Gets the reader out of poll().
+
+  std::mutex mutex_;
+  bool closed_ = false;
+  bool connecting_ = false;
+  std::condition_variable connect_ended_;
+  std::shared_ptr<Link> link_;
+  std::string last_loss_;
+  std::unordered_map<wire::Id, std::shared_ptr<Call>> calls_;
+  std::size_t unsent_refusals_ = 0;
+
+  Sleeper* reader_ = nullptr;
+  std::vector<Sleeper*> sleepers_;
+
+  enum class Pump { absent, parked, running };
+  Pump pump_state_ = Pump::absent;
+  bool pump_wanted_ = false;
+  Sleeper pump_sleeper_;
+  std::set<std::pair<Time, Call*>> pumped_;  // The open calls that have `on_end`, by `give_up`.
+  std::vector<std::shared_ptr<Call>> pumped_ended_;
+
+  Threads threads_;
+};
+
+}  // namespace tracewire::sdk
