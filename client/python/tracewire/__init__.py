@@ -6,7 +6,7 @@ loaded when it is first used.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+TYPE_CHECKING = False  # Importing `typing` would slow the start of every worker.
 
 __version__ = "0.1.0"
 
