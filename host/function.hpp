@@ -44,6 +44,9 @@ public:
   }
   // A stream's next item, checked likewise.
   virtual void emit(const tw_value& item) = 0;
+  // From Runtime::wait(): runs a step of a coroutine as start() is run, so that its output, stack
+  // and crash count as this call's, and no method of its Task is called meanwhile.
+  virtual void run(const std::function<void()>& step) { step(); }
 
   [[nodiscard]] virtual bool ended() const = 0;
   // Whether the caller gave up or ran out of time. Never for a function that is not interruptible.

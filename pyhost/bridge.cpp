@@ -47,6 +47,15 @@ std::shared_ptr<Invocation> parent_of_call(std::string_view callee) {
   return parent && !parent->call->ended() ? parent : nullptr;
 }
 
+// For a callback or a subtask that has raised. If it was interrupted, the handler is yet to be
+// told.
+[[noreturn]] void pass_on_error(Invocation* owner) {
+  PyRef error = take_exception();
+  if (owner && is_interruption(error.get())) owner->told_to_stop = false;
+  set_exception(std::move(error));
+  throw PythonError{};
+}
+
 // A callable that a handler has passed to another function.
 struct Callable {
   PyObject* object;
@@ -62,12 +71,8 @@ struct Callable {
     const PyRef named = incoming.object(kwargs, nullptr, [] { return "keywords"; });
     const Scope scope(owner);
     PyRef result(PyObject_Call(object, positional.get(), named.get()));
-    if (result) return result;
-    // An interruption reaches the callee as an ordinary error, so the handler is yet to be told.
-    PyRef error = take_exception();
-    if (owner && is_interruption(error.get())) owner->told_to_stop = false;
-    set_exception(std::move(error));
-    throw PythonError{};
+    if (!result) pass_on_error(owner.get());
+    return result;
   }
 
   static void call(void* held, const tw_value* args, const tw_value* kwargs, tw_reply reply) {
@@ -230,12 +235,22 @@ PyRef cancel(Objects given) {
 // step(call, function, *args): runs a part of a coroutine's call.
 PyRef step(Objects given) {
   const std::shared_ptr<Invocation> invocation = Handle::unwrap(given[0]);
-  PyObject* result = nullptr;
-  host::run_marked(invocation->call->function(), [&] {
-    const Scope scope(invocation);
-    result = PyObject_Vectorcall(given[1], given.data() + 2, given.size() - 2, nullptr);
-  });
-  return PyRef(result);
+  PyRef result;
+  const auto advance = [&](const std::shared_ptr<Invocation>& on_behalf) {
+    const Scope scope(on_behalf);
+    result.reset(PyObject_Vectorcall(given[1], given.data() + 2, given.size() - 2, nullptr));
+  };
+  if (invocation->call->ended()) {
+    advance(nullptr);
+  } else {
+    const WithoutGil unlocked;
+    invocation->call->run([&] {
+      const Gil gil;
+      advance(invocation);
+    });
+  }
+  if (!result) pass_on_error(invocation.get());
+  return result;
 }
 
 // Gives whether the call is still open.

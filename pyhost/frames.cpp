@@ -27,6 +27,7 @@ struct Place {
   std::string file;
   std::string function;
   int line = 0;
+  int repeat = 0;
   int end_line = 0;
   int column = -1;
   int end_column = -1;
@@ -90,6 +91,7 @@ Value frame_at(const Place& place, std::string_view call) {
                            {"language", "python"},
                            {"host", worker().server->host()}};
   if (!call.empty()) frame.set("call", call);
+  if (place.repeat > 0) frame.set("repeat", place.repeat);
   const std::string source = source_line(place.file, place.line);
   if (source.empty()) return frame;
   frame.set("source", wire::valid_utf8(source));
@@ -197,8 +199,9 @@ std::vector<Places> dumped_places(pthread_t thread) {
   for (const Value::List& frames : host::parse_python_dump(dump)) {
     handlers.emplace_back();
     for (const Value& frame : frames) {
-      const auto line = static_cast<int>(frame["line"].integer());
-      handlers.back().push_back({frame["file"].text(), frame["function"].text(), line});
+      const auto number = [&](const char* key) { return static_cast<int>(frame[key].integer()); };
+      handlers.back().push_back(
+          {frame["file"].text(), frame["function"].text(), number("line"), number("repeat")});
     }
   }
   return handlers;

@@ -35,6 +35,13 @@ class _Loop(asyncio.SelectorEventLoop):
         super().__init__(selector)
         self.descriptor = selector.fileno()
 
+    def create_task(self, coro: Any, **options: Any) -> asyncio.Task[Any]:
+        context = options.get("context")
+        call = current_call.get(None) if context is None else context.get(current_call)
+        if call is not None and asyncio.iscoroutine(coro):
+            coro = _Steps(call, coro)
+        return super().create_task(coro, **options)
+
     def seconds_idle(self) -> float:
         if self._ready:
             return 0.0
@@ -80,9 +87,9 @@ def shut_down() -> None:
 
 
 class _Steps(Coroutine[Any, Any, Any]):
-    """A coroutine whose every step the worker knows as part of a call, for stacks and crashes."""
+    """A coroutine whose steps the worker counts as a call's, for its output, stack and crash."""
 
-    def __init__(self, call: object, coroutine: Coroutine[Any, Any, Any]) -> None:
+    def __init__(self, call: object, coroutine: Any) -> None:
         self._call, self._coroutine = call, coroutine
 
     def send(self, value: Any) -> Any:
@@ -96,6 +103,9 @@ class _Steps(Coroutine[Any, Any, Any]):
 
     def __await__(self) -> Any:
         return self._coroutine.__await__()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._coroutine, name)  # `cr_frame` and the like.
 
 
 class Job:
@@ -125,7 +135,7 @@ class Job:
             worker.fail(self._call, error)
             return
         _jobs.add(self)
-        self._task = self._context.run(loop.create_task, _Steps(self._call, self._run()))
+        self._task = self._context.run(loop.create_task, self._run())
 
     def resume(self) -> None:
         if self._wanted is not None:
