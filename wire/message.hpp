@@ -19,6 +19,7 @@ constexpr std::size_t max_name_bytes = 1024;
 constexpr std::string_view encoded_nil = "\xc0";
 constexpr std::string_view empty_list = "\x90";
 constexpr std::string_view empty_map = "\x80";
+constexpr std::string_view list_of_one = "\x91";
 constexpr std::string_view list_of_two = "\x92";  // The header of a body of `[args, kwargs]`.
 
 struct Options {
