@@ -103,8 +103,8 @@ def changes(error: BaseException, sent: dict[str, Any], layout: Layout) -> dict[
 
 def restore(error: BaseException, record: Record, layout: Layout, sent: dict[str, Any]) -> None:
     own = DICT.__get__(error)
-    if issubclass(type(error), SyntaxError):
-        sent = {"msg": record.frame["message"], **sent}
+    if issubclass(type(error), SyntaxError) and "args" not in record.frame:
+        sent = {"msg": record.frame["message"], **sent}  # It prints this, and not its str().
     for name, value in sent.items():
         if _is_special(name) or (record.members and name in _RESERVED_IN_GROUPS):
             continue

@@ -30,6 +30,10 @@ if TYPE_CHECKING:
 
     from .untrusted import Frame
 
+# Python prints a member in full each time it occurs, so a small frame of groups that share their
+# members could take for ever. An error weighs one, plus its frames and its members.
+MAX_REPEATED_WEIGHT = 100_000
+
 _PLAIN = Shape(RemoteError)
 
 
@@ -54,6 +58,8 @@ class _Rebuilder:
         self._graph = untrusted.Graph(root)
         self._tracebacks = Builder()
         self._errors: dict[int, BaseException | None] = {}
+        self._weights: dict[int, int] = {}
+        self._repeated_weight = 0
         self._unlinked: list[tuple[Frame, BaseException]] = []
 
     def run(self, outermost: bool) -> BaseException:
@@ -80,10 +86,17 @@ class _Rebuilder:
             return None
         return self._make(node, depth, outermost=False)
 
+    def _member(self, node: Frame, depth: int) -> BaseException | None:
+        made = self._errors.get(id(node))
+        if made is not None:
+            self._repeated_weight += self._weights[id(made)]
+            return made if self._repeated_weight <= MAX_REPEATED_WEIGHT else None
+        return self._error_for(node, depth)
+
     def _make(self, node: Frame, depth: int, outermost: bool) -> BaseException:
         self._errors[id(node)] = None  # A group cannot be its own member.
         sent = self._graph.members(node) if "members" in node else []
-        members = [e for e in [self._error_for(m, depth + 1) for m in sent] if e is not None]
+        members = [e for e in [self._member(m, depth + 1) for m in sent] if e is not None]
 
         frame = untrusted.well_formed(node)
         bases = untrusted.texts(frame, "bases")
@@ -92,7 +105,9 @@ class _Rebuilder:
         shape = shape_for(frame["kind"], bases, has_members=bool(members))
         is_disarmed = outermost and shape.is_control_flow
         error = _instantiate(_PLAIN if is_disarmed else shape, frame, members)
-        TRACEBACK.__set__(error, self._tracebacks.build(untrusted.maps(frame, "traceback")))
+        frames = untrusted.maps(frame, "traceback")
+        TRACEBACK.__set__(error, self._tracebacks.build(frames))
+        self._weights[id(error)] = 1 + len(frames) + sum(self._weights[id(m)] for m in members)
 
         if "notes" in frame and (notes := untrusted.texts(frame, "notes")):
             DICT.__get__(error)["__notes__"] = notes

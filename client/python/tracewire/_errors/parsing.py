@@ -54,7 +54,7 @@ def _without_prefix(lines: list[str]) -> list[str]:
         if not line.endswith(header):
             continue
         width = len(line) - len(header)
-        if width == 0 or _GROUP_EDGE.match(line):
+        if width == 0 or line[:width].strip() == "|":
             break
         if lines[n + 1].startswith(('  File "', "  | "), width):
             # Times in the prefix vary, so only its shape has to match.
@@ -172,6 +172,7 @@ def _add_members(group: Frame, lines: list[str], depth: int) -> None:
 
 def _typed(kind: str, message: str, frames: list[Frame]) -> Frame:
     """The frame, with what the message tells of the arguments and attributes."""
+    kind = kind.removeprefix("__main__.")  # Only older versions print it.
     error: dict[str, Any] = {"kind": kind, "message": message, "traceback": frames}
     cls = find_class(kind)
     error["bases"] = bases_of(cls) if cls else ["Exception", "BaseException"]

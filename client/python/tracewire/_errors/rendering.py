@@ -7,6 +7,7 @@ feeds, tabs and our own colours.
 from __future__ import annotations
 
 from . import untrusted
+from .budget import shorten
 from .escaping import one_line, printable
 from .tracebacks import function_name, location
 
@@ -51,7 +52,8 @@ class _Renderer:
 
     def chain(self, node: Frame, depth: int) -> list[str]:
         if id(node) in self.seen:
-            return [*self._heading(node), self.paint("[shown in full elsewhere]", _DIM)]
+            brief = {key: shorten(untrusted.text(node, key), 200) for key in ("kind", "message")}
+            return [*self._heading(brief), self.paint("[shown in full elsewhere]", _DIM)]
         chain: list[tuple[Frame, str]] = []
         earlier: Frame | None = node
         joint = ""

@@ -91,6 +91,7 @@ class _Capturer:
         self._stacks = stacks
         self._is_answer = is_answer
         self._nodes: dict[int, Frame] = {}
+        self._shortcuts: dict[int, tuple[BaseException, int]] = {}
         self._labels = 0
 
     def node(self, error: BaseException, depth: int) -> Frame:
@@ -190,12 +191,7 @@ class _Capturer:
         """What stands for `error`, `depth` errors deep."""
         room = self._limits.depth - depth + 1
         if id(error) not in self._nodes and 0 < room <= self._limits.depth // 2:
-            path = self._path_to_root(error)
-            if len(path) > room:
-                # Leaves some room, for whatever else hangs from the errors that are kept.
-                skipped = len(path) - max(room * 3 // 4, 1)
-                cut.append(f"{skipped} errors in the middle of the chain were left out")
-                error = path[skipped]
+            error = self._shortcut(error, room, cut)
         full = self._nodes.get(id(error))
         if full is not None and room > 0:
             if "label" not in full:
@@ -208,6 +204,19 @@ class _Capturer:
             cut.append("the errors that led to this one were left out")
             return None
         return self.node(error, depth)
+
+    def _shortcut(self, error: BaseException, room: int, cut: list[str]) -> BaseException:
+        """`error`, or one nearer to its root cause if `room` errors do not reach that."""
+        # Remembered, since a cause is often the context as well.
+        if id(error) not in self._shortcuts:
+            path = self._path_to_root(error)
+            # Leaves some room, for whatever else hangs from the errors that are kept.
+            skipped = len(path) - max(room * 3 // 4, 1) if len(path) > room else 0
+            self._shortcuts[id(error)] = path[skipped], skipped
+        target, skipped = self._shortcuts[id(error)]
+        if skipped:
+            cut.append(f"{skipped} errors in the middle of the chain were left out")
+        return target
 
     def _path_to_root(self, error: BaseException | None) -> list[BaseException]:
         path: dict[int, BaseException] = {}

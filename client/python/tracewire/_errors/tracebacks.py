@@ -230,9 +230,9 @@ _versions = count(2)
 
 def _source_with(name: str, line: int, text: str) -> _Source:
     """A version of the file `name` with this line. Later versions are named `name#2` and so on."""
-    source: _Source | None
     with _sources as sources:
-        for source in (sources.get(name), sources.get((name, "newest"))):
+        candidates: list[_Source | None] = [sources.get(name), sources.get((name, "newest"))]
+        for source in candidates:
             if source is not None and source.add(line, text):
                 return source
         unused = name
