@@ -1,5 +1,7 @@
 # Built as a user builds one: from the installed headers alone, and linked to nothing.
-plugin_names = []
+plugin_names = [
+  'throwing',
+]
 
 test_plugins = []
 foreach name : plugin_names
