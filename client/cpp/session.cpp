@@ -10,7 +10,8 @@ namespace tracewire::sdk {
 namespace {
 
 constexpr int reads_to_catch_up = 64;
-constexpr std::chrono::seconds pump_tick{1};
+constexpr std::chrono::milliseconds pump_tick{1000};
+constexpr std::chrono::milliseconds busy_pump_tick{5};  // While each tick finds bytes.
 constexpr std::size_t max_unsent_refusals = 65536;
 constexpr std::string_view closed_reason = "the board was closed";
 
@@ -189,11 +190,12 @@ void Session::wake(Sleeper* sleeper) {
   }
 }
 
-// Delivers what has come, reading up to `reads` times, and writes what is due.
-void Session::exchange(int reads) {
-  if (!link_) return;
+// Delivers what has come, reading up to `reads` times, and writes what is due. True if bytes came.
+bool Session::exchange(int reads) {
+  if (!link_) return false;
+  int done = 0;
   try {
-    do {
+    for (;; ++done) {
       while (auto event = link_->next()) {
         if (auto* answer = std::get_if<wire::Answer>(&*event)) deliver(std::move(*answer));
         if (auto* request = std::get_if<wire::Incoming>(&*event)) deliver(std::move(*request));
@@ -201,11 +203,13 @@ void Session::exchange(int reads) {
         if (const auto* goodbye = std::get_if<wire::Goodbye>(&*event))
           throw TransportError(reason_of(*goodbye));
       }
-    } while (reads-- > 0 && link_->receive());
+      if (done == reads || !link_->receive()) break;
+    }
+    flush();
   } catch (const std::exception& error) {
-    return lose_link(error.what());
+    lose_link(error.what());
   }
-  flush();
+  return done > 0;
 }
 
 void Session::flush() {
@@ -302,6 +306,7 @@ void Session::rouse_pump(bool at_once) {
 
 void Session::pump() {
   Lock lock(mutex_);
+  auto tick = pump_tick;
   while (!closed_ || !pumped_ended_.empty()) {
     if (!pumped_ended_.empty()) {
       hand_over();
@@ -323,9 +328,9 @@ void Session::pump() {
       // It parks only after a tick with no calls, so that a run of calls need not wake it for each.
       const bool park = calls_.empty() && !std::exchange(pump_wanted_, false);
       pump_state_ = park ? Pump::parked : Pump::running;
-      sleep_until(pump_sleeper_, lock, park ? never : Clock::now() + pump_tick);
+      sleep_until(pump_sleeper_, lock, park ? never : Clock::now() + tick);
       pump_state_ = Pump::running;
-      if (!reader_) exchange(reads_to_catch_up);
+      tick = !reader_ && exchange(reads_to_catch_up) ? busy_pump_tick : pump_tick;
     }
   }
 }

@@ -81,7 +81,7 @@ private:
   void take_turn(Lock& lock, Sleeper& sleeper, Time until);
   void hand_over();
   void wake(Sleeper* sleeper);
-  void exchange(int reads);
+  bool exchange(int reads);
   void flush();
   void lose_link(const std::string& reason);
 

@@ -91,7 +91,7 @@ protected:
       if (extent < 0)
         throw std::invalid_argument("a tensor cannot have the extent " + std::to_string(extent));
       size_ *= static_cast<std::size_t>(extent);
-      if (extent > 0 && size_ > 0 && __builtin_mul_overflow(bytes, extent, &bytes))
+      if (extent > 0 && __builtin_mul_overflow(bytes, extent, &bytes))
         throw std::length_error("the size of a tensor overflows");
     }
   }
