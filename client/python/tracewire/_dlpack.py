@@ -7,12 +7,11 @@ the producer to let go.
 from __future__ import annotations
 
 import ctypes
-import itertools
 import math
 import sys
 from typing import Any
 
-from ._tensor import RawTensor, is_dtype, swapped
+from ._tensor import RawTensor, gather, is_dtype, swapped
 
 _HOST_DEVICES = (1, 3, 11)  # The CPU, and host memory pinned by CUDA or ROCm.
 
@@ -102,27 +101,4 @@ def _elements(tensor: Any, shape: tuple[int, ...], capsule: object) -> memoryvie
     view = memoryview(memory).cast("B")
     if all(size == 1 or a == b for size, a, b in zip(shape, strides, dense)):
         return view
-    axes = [(size, stride) for size, stride in zip(shape, strides) if size > 1]
-    if width == 16:  # No memoryview has elements this wide, so copy each as two halves.
-        axes = [*((size, 2 * stride) for size, stride in axes), (2, 1)]
-        width, before = 8, 2 * before
-    return _gather(view, width, before, axes)
-
-
-def _gather(view: memoryview, width: int, first: int, axes: list[tuple[int, int]]) -> memoryview:
-    """Copies elements to row-major order, one line along the longest axis at a time."""
-    form: Any = {1: "B", 2: "H", 4: "I", 8: "Q"}[width]
-    sizes = [size for size, _ in axes]
-    result = memoryview(bytearray(math.prod(sizes) * width))
-    source, target = view.cast(form), result.cast(form)
-    steps = [(size, stride, math.prod(sizes[n + 1 :])) for n, (size, stride) in enumerate(axes)]
-    *others, (length, read_step, write_step) = sorted(steps)
-    for index in itertools.product(*(range(size) for size, _, _ in others)):
-        read = first + sum(i * step[1] for i, step in zip(index, others))
-        write = sum(i * step[2] for i, step in zip(index, others))
-        if read_step:
-            line = source[read::read_step][:length]
-        else:
-            line = memoryview(source[read : read + 1].tobytes() * length).cast(form)
-        target[write::write_step][:length] = line
-    return result
+    return gather(view, width, before, shape, strides)

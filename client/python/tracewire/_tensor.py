@@ -7,6 +7,8 @@ numpy is optional; `Tensor` stands in where it is missing or cannot hold a tenso
 from __future__ import annotations
 
 import functools
+import itertools
+import math
 import operator
 import struct
 import sys
@@ -30,12 +32,12 @@ _DTYPES = {
     (FLOAT, 16): ("float16", "e"),
     (FLOAT, 32): ("float32", "f"),
     (FLOAT, 64): ("float64", "d"),
-    (BFLOAT, 16): ("bfloat16", "f"),
+    (BFLOAT, 16): ("bfloat16", ""),
     (COMPLEX, 64): ("complex64", "f"),
     (COMPLEX, 128): ("complex128", "d"),
 }
 DTYPE_CODES = {name: key for key, (name, _) in _DTYPES.items()}
-_NUMPY_CODES = {"b": BOOL, "i": INT, "u": UINT, "f": FLOAT, "c": COMPLEX}
+NUMPY_CODES = {"b": BOOL, "i": INT, "u": UINT, "f": FLOAT, "c": COMPLEX}
 _BUFFER_CODES = {
     "?": BOOL,
     **dict.fromkeys("bhilqn", INT),
@@ -76,7 +78,7 @@ class Tensor:
     @property
     def dtype(self) -> str:
         """The elements' type, by numpy's name for it: `float32`, `bfloat16`, `bool`."""
-        return _DTYPES[self._raw.code, self._raw.bits][0]
+        return dtype_of(self._raw)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -90,11 +92,7 @@ class Tensor:
 
     def tolist(self) -> Any:
         """The elements as nested lists of Python numbers; with no dimensions, the one number."""
-        code, bits, shape, data = self._raw
-        if code == BFLOAT:  # It is the upper half of a float32.
-            wide = bytearray(2 * len(data))
-            wide[2::4], wide[3::4] = bytes(data[::2]), bytes(data[1::2])
-            data = memoryview(wide)
+        code, bits, shape, data = widened(self._raw) if self._raw.code == BFLOAT else self._raw
         items = [item for (item,) in struct.iter_unpack("<" + _DTYPES[code, bits][1], data)]
         if code == COMPLEX:
             items = list(map(complex, items[::2], items[1::2]))
@@ -134,7 +132,7 @@ def make_tensor(code: int, bits: int, shape: Sequence[int], buffer: Any) -> obje
 
 def from_numpy(array: Any, numpy: Any) -> RawTensor:
     dtype = array.dtype
-    code = BFLOAT if dtype.type.__name__ == "bfloat16" else _NUMPY_CODES.get(dtype.kind)
+    code = BFLOAT if dtype.type.__name__ == "bfloat16" else NUMPY_CODES.get(dtype.kind)
     bits = dtype.itemsize * 8
     if code is None or (code, bits) not in _DTYPES:
         raise TypeError(f"cannot send an array of dtype {dtype}; a tensor holds numbers or bools")
@@ -166,6 +164,45 @@ def swapped(raw: RawTensor) -> RawTensor:
     numbers.frombytes(raw.data)
     numbers.byteswap()
     return raw._replace(data=_flat(memoryview(numbers)))
+
+
+def gather(
+    view: memoryview, width: int, first: int, shape: Sequence[int], strides: Sequence[int]
+) -> memoryview:
+    """Copies elements to row-major order, one line along the longest axis at a time.
+
+    Each is `width` bytes wide. `first` and `strides` count elements.
+    """
+    axes = [(1, 1), *((size, stride) for size, stride in zip(shape, strides) if size != 1)]
+    if width == 16:  # No memoryview has elements this wide, so copy each as two halves.
+        axes = [*((size, 2 * stride) for size, stride in axes), (2, 1)]
+        width, first = 8, 2 * first
+    form: Any = {1: "B", 2: "H", 4: "I", 8: "Q"}[width]
+    sizes = [size for size, _ in axes]
+    result = memoryview(bytearray(math.prod(sizes) * width))
+    source, target = view.cast(form), result.cast(form)
+    steps = [(size, stride, math.prod(sizes[n + 1 :])) for n, (size, stride) in enumerate(axes)]
+    *others, (length, read_step, write_step) = sorted(steps)
+    for index in itertools.product(*(range(size) for size, _, _ in others)):
+        read = first + sum(i * step[1] for i, step in zip(index, others))
+        write = sum(i * step[2] for i, step in zip(index, others))
+        if read_step:
+            line = source[read::read_step][:length]
+        else:
+            line = memoryview(source[read : read + 1].tobytes() * length).cast(form)
+        target[write::write_step][:length] = line
+    return result
+
+
+def widened(raw: RawTensor) -> RawTensor:
+    """A bfloat16 tensor as float32, of which each of its numbers is the upper half."""
+    wide = bytearray(2 * len(raw.data))
+    wide[2::4], wide[3::4] = bytes(raw.data[::2]), bytes(raw.data[1::2])
+    return RawTensor(FLOAT, 32, raw.shape, memoryview(wide))
+
+
+def dtype_of(raw: RawTensor) -> str:
+    return _DTYPES[raw.code, raw.bits][0]
 
 
 def is_dtype(code: int, bits: int) -> bool:

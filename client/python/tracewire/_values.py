@@ -26,7 +26,7 @@ class Device(str):
             raise TypeError(f"a device is made from a str, not {type(name).__name__}")
         kind, colon, index = name.partition(":")
         named = kind[:1].isalpha() and kind.isidentifier() and kind.islower()
-        if not (name.isascii() and named and (not colon or index.isdigit())):
+        if not (name.isascii() and named and (not colon or (index.isdigit() and len(index) < 10))):
             raise ValueError(f'expected a device such as "cpu" or "cuda:1", got {name!r}')
         return super().__new__(cls, name)
 

@@ -91,6 +91,7 @@ class Exchange:
     bytes_filed = 0
     bytes_taken = 0
     _seen = -1
+    _request_id = -1  # Of the latest that was taken from the inbox.
     _transfer: Iterator[Step] | None = None
     _transfer_key = (0, 0)  # Its side and id, in `_transfer_table`.
     _transfer_table: dict[tuple[int, int], Any]
@@ -160,10 +161,11 @@ class Exchange:
         protocol.calls.pop(self.id, None)
         if self._transfer is not None:
             self._end_transfer()
-        if protocol.requests:
-            for request in tuple(protocol.requests.values()):
-                if request.parent == self.id:
-                    protocol.requests.pop(request.id, None)
+        protocol.requests.pop(self._request_id, None)
+        while self.inbox:
+            _, kind, value, _ = self.inbox.popleft()
+            if kind == REQUEST:
+                protocol.requests.pop(value.id, None)
         self.id = -1
         return cancel
 
@@ -223,8 +225,11 @@ class Exchange:
             if fd not in self._decoders:
                 self._decoders[fd] = codecs.getincrementaldecoder("utf-8")("backslashreplace")
             return OUTPUT, (fd, self._decoders[fd].decode(data))
-        if kind == REQUEST and value.size is None:
-            return self._serve(value)
+        if kind == REQUEST:
+            self.protocol.requests.pop(self._request_id, None)  # If it was left unanswered.
+            self._request_id = value.id
+            if value.size is None:
+                return self._serve(value)
         self._transfer_table = self.protocol.downloads
         if kind == BODY:
             self._transfer_key = (RESULT_SIDE, self.id)

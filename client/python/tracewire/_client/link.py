@@ -133,75 +133,82 @@ class Link:
         try:
             if roles.setdefault(_READER, me) != me:
                 return False
-            if protocol.lost is not None:
-                return True
-            if call is not None and call.has_news:  # The last reader brought it just now.
-                return True
-            if not self._undigested:
-                if not (self._blocks and patience == _SLICE_SECONDS) and not self._poll(
-                    True, False, patience
-                ):
-                    return True
-                state = protocol.inflow.state
-                self._undigested = True
-                try:
-                    state[1].extend(map(self._socket.recv_into, state[:1]))
-                except BlockingIOError:
+            # The last reader may have brought this call's news just now.
+            if protocol.lost is None and not (call is not None and call.has_news):
+                if not self._undigested:
+                    self._receive(patience)
+                if self._undigested:
+                    protocol.digest()
                     self._undigested = False
-                    return True
-                except OSError as error:
-                    if error.errno is None:  # A signal handler's own TimeoutError, say.
-                        raise
-                    protocol.fail(self._send_error or reason_of(error))
-                    return True
-                if not state[1][0]:
-                    protocol.fail(self._send_error or "the server closed the connection")
-                    return True
-                self._heard_at = monotonic()
-            protocol.digest()
-            self._undigested = False
             del roles[_READER]
-            return True
-        finally:
-            if roles and roles.get(_READER) == me:
+        except BaseException:
+            if roles.get(_READER) == me:
                 del roles[_READER]
-            if protocol.lost is not None:
-                self.close(protocol.lost)
+            raise
+        if protocol.lost is not None:
+            self.close(protocol.lost)
+        return True
+
+    def _receive(self, patience: float) -> None:
+        waits_by_itself = self._blocks and patience == _SLICE_SECONDS
+        if not waits_by_itself and not self._poll(True, False, max(patience, 0)):
+            return
+        state = self.protocol.inflow.state
+        self._undigested = True
+        try:
+            state[1].extend(map(self._socket.recv_into, state[:1]))
+        except BlockingIOError:
+            self._undigested = False
+        except OSError as error:
+            if error.errno is None:  # A signal handler's own TimeoutError, say.
+                raise
+            self.protocol.fail(self._send_error or reason_of(error))
+        else:
+            if not state[1][0]:
+                self.protocol.fail(self._send_error or "the server closed the connection")
+            self._heard_at = monotonic()
 
     def _write(self) -> None:
         """Sends what the socket takes at once, unless another thread is doing that."""
         me = get_ident()
         roles, outbox = self._roles, self.protocol.outbox
+        has_room = True
         # Looks again after giving up the role, for what was queued by a thread that found it taken.
-        while outbox:
+        while outbox and has_room:
             try:
                 if roles.setdefault(_WRITER, me) != me:
                     return
-                while outbox:
-                    packet = outbox[0]
-                    head, tail, counts = packet
-                    if tail or counts:
-                        self._write_rest(packet)
-                    else:
-                        counts.extend(map(self._socket.send, (head,), self._flags))
-                    if sum(counts) == len(head) + len(tail):
-                        outbox.popleft()
+                has_room = self._send_outbox()
                 del roles[_WRITER]
-            except (BlockingIOError, IndexError):  # It is full, or `close` emptied the outbox.
-                return
-            except OSError as error:
-                if error.errno is None:
-                    raise
-                # The reader ends the calls, once it has the answers and the goodbye that came.
-                self._send_error = self._send_error or reason_of(error)
-                outbox.clear()
-                with contextlib.suppress(OSError):
-                    self._socket.shutdown(socket.SHUT_WR)
-            finally:
-                if roles and roles.get(_WRITER) == me:
+            except BaseException:
+                if roles.get(_WRITER) == me:
                     del roles[_WRITER]
+                raise
 
-    def _write_rest(self, packet: Packet) -> None:
+    def _send_outbox(self) -> bool:
+        outbox = self.protocol.outbox
+        try:
+            while outbox:
+                head, tail, counts = packet = outbox[0]
+                if tail or counts:
+                    self._send_rest(packet)
+                else:
+                    counts.extend(map(self._socket.send, (head,), self._flags))
+                if sum(counts) == len(head) + len(tail):
+                    outbox.popleft()
+        except (BlockingIOError, IndexError):  # It is full, or `close` emptied the outbox.
+            return False
+        except OSError as error:
+            if error.errno is None:
+                raise
+            # The reader ends the calls, once it has the answers and the goodbye that came.
+            self._send_error = self._send_error or reason_of(error)
+            outbox.clear()
+            with contextlib.suppress(OSError):
+                self._socket.shutdown(socket.SHUT_WR)
+        return True
+
+    def _send_rest(self, packet: Packet) -> None:
         head, tail, counts = packet
         sent = sum(counts)
         rest = [memoryview(head)[sent:], memoryview(tail)[max(0, sent - len(head)) :]]

@@ -1,0 +1,44 @@
+"""The `tracewire` command. Results go to standard output, and all else to standard error."""
+
+from __future__ import annotations
+
+import io
+import sys
+
+import click
+
+from .. import __version__
+from . import calling, discovery, health, local
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(__version__, message="tracewire %(version)s")
+def _tracewire() -> None:
+    """Call Python and C++ on a Linux board, and get the real error back.
+
+    A URL is tcp://HOST:PORT or unix:///PATH. The port defaults to 7411.
+    """
+
+
+for _command in (
+    calling.call,
+    discovery.list_functions,
+    discovery.stubs,
+    discovery.shell,
+    health.ping,
+    health.status,
+    health.errors,
+    health.stack,
+    health.restart,
+    local.serve,
+    local.show,
+):
+    _tracewire.add_command(_command)
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # A narrow locale must not cost a result.
+            stream.reconfigure(errors="backslashreplace")
+    # On Windows, click would expand `*` and `%NAME%` in what is meant for the board.
+    _tracewire(prog_name="tracewire", windows_expand_args=False)

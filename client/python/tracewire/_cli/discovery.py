@@ -1,0 +1,89 @@
+"""The commands that explore a board: `list`, `stubs` and `shell`."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from typing import Any
+
+import click
+
+from .. import _errors
+from .._client.proxies import Description, summarize
+from .common import Connect, Exit, fail, on_board, text
+from .health import as_json, print_json
+
+
+def _chosen(connect: Connect, prefixes: tuple[str, ...]) -> list[Description]:
+    functions = sorted(connect().functions(), key=lambda each: each["name"])
+    for prefix in prefixes:
+        if not any(each["name"].startswith(prefix) for each in functions):
+            fail(Exit.REJECTED, f"no function's name starts with {prefix}")
+    return [each for each in functions if each["name"].startswith(prefixes or "")]
+
+
+@click.command("list", short_help="List functions, with signatures and docs.")
+@on_board(timeout=10)
+@click.argument("prefixes", metavar="[PREFIX]...", nargs=-1)
+@as_json
+def list_functions(connect: Connect, prefixes: tuple[str, ...], as_json: bool) -> None:
+    """List the functions, or those whose names start with a PREFIX, with signatures and docs."""
+    functions = _chosen(connect, prefixes)
+    if as_json:
+        print_json(functions)
+        return
+    for each in functions:
+        print(summarize({**each, "signature": text(each["signature"])}, text(each["name"])))
+
+
+@click.command(short_help="Write typed wrappers for Python or C++.")
+@on_board(timeout=10)
+@click.argument("prefixes", metavar="[PREFIX]...", nargs=-1)
+@click.option("--python", is_flag=True, help="Write a Python module.")
+@click.option("--cpp", is_flag=True, help="Write a C++ header.")
+@click.option("--out", type=click.Path(dir_okay=False), help="The file; else standard output.")
+def stubs(
+    connect: Connect, prefixes: tuple[str, ...], python: bool, cpp: bool, out: str | None
+) -> None:
+    """Write typed wrappers for the functions, or for those whose names start with a PREFIX."""
+    if python == cpp:
+        raise click.UsageError("give one of --python and --cpp")
+    from . import stub_model, stubs_cpp, stubs_python
+
+    services = stub_model.read(_chosen(connect, prefixes))
+    source = (stubs_python if python else stubs_cpp).generate(services).encode()
+    if out is None:
+        sys.stdout.buffer.write(source)
+        return
+    try:
+        with open(out, "wb") as file:
+            file.write(source)
+    except OSError as error:
+        fail(Exit.OUTPUT, f"cannot write {out}: {error.strerror}")
+
+
+@click.command()
+@on_board(timeout=None)
+def shell(connect: Connect) -> None:
+    """Open a Python prompt with `board` connected."""
+    import code
+
+    import tracewire
+
+    board = connect().options(output=True)
+    namespace: dict[str, Any] = {"__name__": "__console__", "board": board, "tracewire": tracewire}
+    if sys.stdin.isatty():
+        _enable_completion(namespace)
+    services = sorted({text(each["name"].rpartition(".")[0]) for each in board._describe()})
+    banner = f"board is {board.url}, with the services: {', '.join(services) or 'none'}"
+    code.interact(_errors.printable(banner), local=namespace, exitmsg="")
+
+
+def _enable_completion(namespace: dict[str, Any]) -> None:
+    with contextlib.suppress(ImportError):  # Windows has no readline.
+        import readline
+        import rlcompleter
+
+        readline.set_completer(rlcompleter.Completer(namespace).complete)
+        is_libedit = "libedit" in (readline.__doc__ or "")
+        readline.parse_and_bind("bind ^I rl_complete" if is_libedit else "tab: complete")

@@ -1,0 +1,272 @@
+"""Writes a C++17 header of typed wrappers around the SDK's Board."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+
+from .. import _errors
+from .stub_model import Function, Names, Parameter, Services, Type, capitalized, short_name
+
+# Keywords, lower-case macros of the C library and the compilers, and the header's own names.
+_RESERVED = """
+    alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t
+    char32_t class compl concept const consteval constexpr constinit const_cast continue co_await
+    co_return co_yield decltype default delete do double dynamic_cast else enum explicit export
+    extern false float for friend goto if inline int long mutable namespace new noexcept not not_eq
+    nullptr operator or or_eq private protected public register reinterpret_cast requires return
+    short signed sizeof static static_assert static_cast struct switch template this thread_local
+    throw true try typedef typeid typename typeof union unsigned using virtual void volatile wchar_t
+    while xor xor_eq
+    alloca assert defined errno htobe16 htobe32 htobe64 htole16 htole32 htole64 be16toh be32toh
+    be64toh le16toh le32toh le64toh i386 issubnormal linux math_errhandling offsetof sched_priority
+    stderr stdin stdout strdupa strndupa unix va_arg va_copy va_end va_start
+    std tracewire tracewire_enum tracewire_record TRACEWIRE_ENUM TRACEWIRE_RECORD types board_ Board
+""".split()  # noqa: SIM905
+_MAX_MEMBERS = 256  # Of TRACEWIRE_ENUM and TRACEWIRE_RECORD.
+_MAY_BE_MACRO = re.compile(r"[A-Z](?:[A-Z0-9_]\w*)?")
+_VALUE = "tracewire::Value"
+_SIMPLE = {
+    "bool": "bool",
+    "scalar": "tracewire::Scalar",
+    "complex": "std::complex<double>",
+    "str": "std::string",
+    "bytes": "tracewire::Bytes",
+    "device": "tracewire::Device",
+}
+_INTEGERS = {
+    **{(-(2 ** (n - 1)), 2 ** (n - 1) - 1): f"std::int{n}_t" for n in (8, 16, 32, 64)},
+    **{(0, 2**n - 1): f"std::uint{n}_t" for n in (8, 16, 32, 64)},
+}
+_ELEMENTS = {
+    "bool": "bool",
+    "float16": "tracewire::float16",
+    "bfloat16": "tracewire::bfloat16",
+    "float32": "float",
+    "float64": "double",
+    "complex64": "std::complex<float>",
+    "complex128": "std::complex<double>",
+}
+_NUMBERS = {"bool", "float", "double", *_INTEGERS.values()}
+_PRELUDE = """\
+// Typed wrappers for a board's functions, written by `tracewire stubs`. Do not edit.
+//
+//   const stubs::Board board(tracewire::connect(url));
+#pragma once
+
+#include <tracewire/client.hpp>
+
+#include <complex>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <tuple>
+#include <variant>
+#include <vector>
+"""
+
+
+def generate(services: Services) -> str:
+    return _Writer().header(services)
+
+
+class _Writer:
+    def __init__(self) -> None:
+        self._definitions: list[str] = []
+        self._defined: dict[Type, str] = {}
+        self._type_names = Names(_RESERVED)
+        self._peers_names: set[str] = set()
+
+    def header(self, services: Services) -> str:
+        scope = Names([*_RESERVED, "board"])
+        members = {
+            service: (
+                self._name(scope, capitalized(service) + "Service"),
+                self._name(scope, service),
+            )
+            for service in services
+        }
+        classes = [self._service(members[name][0], each) for name, each in services.items()]
+        inits = ", ".join(f"{member}(board)" for _, member in members.values())
+        board = "".join(
+            [
+                "struct Board {\n",
+                "  explicit Board(const tracewire::Board&",
+                f" board)\n      : {inits} {{}}\n\n" if members else ") {}\n",
+                *(f"  {kind} {member};\n" for kind, member in members.values()),
+                "};\n",
+            ]
+        )
+        types = ["namespace types {\n", *self._definitions, "}  // namespace types\n"]
+        parts = ["namespace stubs {\n", *types * bool(self._definitions), *classes, board]
+        parts.append("}  // namespace stubs\n")
+        risky = sorted(filter(_MAY_BE_MACRO.fullmatch, self._peers_names))
+        if risky:
+            hide = "".join(f'#pragma push_macro("{name}")\n#undef {name}\n' for name in risky)
+            parts.insert(0, f"// The board's names, should any of them be a macro here.\n{hide}")
+            parts.append("".join(f'#pragma pop_macro("{name}")\n' for name in risky))
+        return "\n".join([_PRELUDE, *parts])
+
+    def _name(self, scope: Names, wish: str) -> str:
+        name = scope.make(wish)
+        self._peers_names.add(name)
+        return name
+
+    def _service(self, name: str, functions: list[Function]) -> str:
+        scope = Names([*_RESERVED, name])
+        methods = [self._overloads(self._name(scope, each.name), each) for each in functions]
+        return (
+            f"class {name} {{\npublic:\n"
+            f"  explicit {name}(const tracewire::Board& board) : board_(board) {{}}\n\n"
+            + "\n".join(methods)
+            + "\nprivate:\n  tracewire::Board board_;\n};\n"
+        )
+
+    def _overloads(self, name: str, function: Function) -> str:
+        """One for each number of optional arguments, so that the board's own defaults apply."""
+        named = [each for each in function.parameters if each.kind not in ("variadic", "keywords")]
+        has_rest = len(named) < len(function.parameters)
+        required = [each for each in named if not each.optional]
+        # Where more arguments may follow, an optional keyword is given among them, with kw().
+        optional = [p for p in named if p.optional and not (has_rest and p.kind == "keyword")]
+        return _comment(function.doc) + "".join(
+            self._method(name, function, required + optional[:n], has_rest and n == len(optional))
+            for n in range(len(optional) + 1)
+        )
+
+    def _method(
+        self, name: str, function: Function, parameters: Sequence[Parameter], has_rest: bool
+    ) -> str:
+        scope = Names([*_RESERVED, name])
+        templates, declared, passed = [], [], [_string(function.full_name)]
+        for each in parameters:
+            variable = self._name(scope, each.name)
+            options = each.type.parts if each.type.kind == "union" else [each.type]
+            if any(option.kind == "callable" for option in options):
+                kind = scope.make("Callback")
+                templates.append(f"class {kind}")
+            elif each.type.kind == "tensor" and each.type.name:
+                kind = f"tracewire::TensorView<const {_element(each.type.name)}>"
+            elif self._type(each.type) == _VALUE:
+                kind = scope.make("Any")
+                templates.append(f"class {kind} = {_VALUE}")
+            else:
+                kind = self._type(each.type)
+            declared.append(
+                f"{kind} {variable}" if kind in _NUMBERS else f"const {kind}& {variable}"
+            )
+            by_keyword = each.kind == "keyword"
+            passed.append(
+                f"tracewire::kw({_string(each.name)}, {variable})" if by_keyword else variable
+            )
+        if has_rest:
+            kind, variable = scope.make("Rest"), scope.make("rest")
+            templates.append(f"class... {kind}")
+            declared.append(f"const {kind}&... {variable}")
+            passed.append(f"{variable}...")
+        value = self._type(function.returns)
+        if function.stream:
+            result, how = f"tracewire::Stream<{value}>", f"stream<{value}>"
+        else:
+            result = "void" if function.returns.kind == "nil" else value
+            how = f"call<{result}>"
+        return (
+            (f"  template <{', '.join(templates)}>\n" if templates else "")
+            + f"  {result} {name}({', '.join(declared)}) const {{\n"
+            + f"    return board_.{how}({', '.join(passed)});\n  }}\n"
+        )
+
+    def _type(self, type_: Type) -> str:
+        kind = type_.kind
+        parts = list(map(self._type, type_.parts))
+        if kind == "int":
+            return _INTEGERS.get(type_.bounds or (0, 0), "std::int64_t")
+        if kind == "float":
+            return "float" if type_.bits == 32 else "double"
+        if kind == "tensor":
+            typed = f"tracewire::Tensor<{_element(type_.name)}>"
+            return typed if type_.name else "tracewire::AnyTensor"
+        if kind in ("list", "open_tuple"):
+            return f"std::vector<{parts[0]}>"
+        if kind == "tuple":
+            return f"std::tuple<{', '.join(parts)}>"
+        if kind == "map":
+            is_ordered = parts[0] in _NUMBERS or parts[0] in ("std::string", "tracewire::Bytes")
+            return f"std::map<{', '.join(parts)}>" if is_ordered else _VALUE
+        if kind == "union":
+            options = [part for part, each in zip(parts, type_.parts) if each.kind != "nil"]
+            distinct = list(dict.fromkeys(options))
+            if not distinct or _VALUE in distinct:
+                return _VALUE
+            held = distinct[0] if len(distinct) == 1 else f"std::variant<{', '.join(distinct)}>"
+            return f"std::optional<{held}>" if len(options) < len(parts) else held
+        if kind in ("enum", "record") and type_ not in self._defined:
+            self._defined[type_] = self._enum(type_) if kind == "enum" else self._record(type_)
+        if kind == "literal":
+            return _literal(type_.values)
+        return self._defined.get(type_) or _SIMPLE.get(kind, _VALUE)
+
+    def _enum(self, enum: Type) -> str:
+        half = len(enum.values) // 2
+        names, numbers = enum.values[:half], enum.values[half:]
+        is_numbered = _literal(numbers) == "std::int64_t" and len(numbers) == half
+        if not (is_numbered and self._can_describe(names)):
+            return _literal(enum.values)
+        name = self._name(self._type_names, short_name(enum.name))
+        members = "".join(f"  {member} = {number},\n" for member, number in zip(names, numbers))
+        self._definitions.append(
+            f"enum class {name} : std::int64_t {{\n{members}}};\n"
+            f"TRACEWIRE_ENUM({name}, {', '.join(map(str, names))});\n"
+        )
+        return f"types::{name}"
+
+    def _record(self, record: Type) -> str:
+        names = [field.name for field in record.fields]
+        if not self._can_describe(names):
+            return _VALUE
+        fields = ""
+        for field in record.fields:
+            kind = self._type(field.type)
+            if field.optional and not kind.startswith("std::optional<"):
+                kind = f"std::optional<{kind}>"
+            fields += f"  {kind} {field.name}{{}};\n"
+        self._type_names.taken.update(names)
+        name = self._name(self._type_names, short_name(record.name))
+        self._definitions.append(
+            f"struct {name} {{\n{fields}}};\nTRACEWIRE_RECORD({name}, {', '.join(names)});\n"
+        )
+        return f"types::{name}"
+
+    def _can_describe(self, names: Sequence[object]) -> bool:
+        """The macros send each name as it is spelt, so none can be changed."""
+        scope = Names(_RESERVED)
+        if not 0 < len(names) <= _MAX_MEMBERS or any(scope.make(str(n)) != n for n in names):
+            return False
+        self._peers_names.update(map(str, names))
+        return True
+
+
+def _literal(values: Iterable[object]) -> str:
+    if all(type(value) is str for value in values):
+        return "std::string"
+    fits = all(type(value) is int and abs(value) < 2**63 for value in values)
+    return "std::int64_t" if fits else _VALUE
+
+
+def _element(dtype: str) -> str:
+    return _ELEMENTS.get(dtype, f"std::{dtype}_t")
+
+
+def _string(text: str) -> str:
+    """A literal in which only printable ASCII stands as itself; `?` could start a trigraph."""
+    data = text.encode("utf-8", "surrogatepass")
+    escaped = "".join(chr(b) if 32 <= b < 127 and b not in b'"\\?' else f"\\{b:03o}" for b in data)
+    return f'std::string_view("{escaped}", {len(data)})' if 0 in data else f'"{escaped}"'
+
+
+def _comment(doc: str) -> str:
+    lines = [line.rstrip() for line in _errors.printable(doc).splitlines()]
+    # A backslash at the end, or its trigraph, would pull the next line into the comment.
+    lines = [line + "." * line.endswith(("\\", "??/")) for line in lines]
+    return "".join(f"  /// {line}".rstrip() + "\n" for line in lines)
