@@ -1,0 +1,65 @@
+// tracewire-worker and tracewire-worker-python: the process that runs a service's functions. Only
+// the second links CPython.
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdio>
+
+#include "daemon/worker/worker.hpp"
+#include "host/stack.hpp"
+#ifdef TRACEWIRE_WITH_PYTHON
+#include "pyhost/python.hpp"
+#endif
+
+using namespace tracewire;
+
+namespace {
+
+std::unique_ptr<host::Runtime> start_runtime([[maybe_unused]] const Value& service,
+                                             [[maybe_unused]] host::Server& server) {
+#ifdef TRACEWIRE_WITH_PYTHON
+  return pyhost::start_python({service["package"].text(), service["venv"].text()}, server);
+#else
+  throw wire::Failure(wire::own_error("Crashed", "this worker was built without Python"));
+#endif
+}
+
+// When memory runs out, the kernel should take a worker, which comes back, and not the daemon.
+void volunteer_for_the_oom_killer() {
+  if (std::FILE* score = std::fopen("/proc/self/oom_score_adj", "we")) {
+    std::fputs("500", score);
+    std::fclose(score);
+  }
+}
+
+}  // namespace
+
+int main() {
+  using daemon::Slate;
+  void* shared =
+      mmap(nullptr, sizeof(Slate), PROT_READ | PROT_WRITE, MAP_SHARED, daemon::slate_fd, 0);
+  if (shared == MAP_FAILED) {
+    std::fputs("tracewire-worker is started by tracewired\n", stderr);
+    return 2;
+  }
+  auto& slate = *static_cast<Slate*>(shared);
+  slate.pid = getpid();
+
+  for (int fd = daemon::calls_fd; fd < daemon::inherited_fds; ++fd) fcntl(fd, F_SETFD, FD_CLOEXEC);
+  pthread_atfork(nullptr, nullptr, [] {
+    if (worker::Worker::forked.exchange(true)) return;
+    close(daemon::calls_fd);
+    close(daemon::control_fd);
+  });
+  std::signal(SIGPIPE, SIG_IGN);
+  volunteer_for_the_oom_killer();
+  host::report_crashes_to(daemon::report_fd);
+
+  // Never destroyed: the control thread and the handlers' threads outlive main().
+  static auto* const worker = new worker::Worker(slate, start_runtime);
+  start_control_thread(*worker);
+  worker->run();
+  return 0;
+}

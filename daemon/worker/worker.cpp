@@ -1,0 +1,292 @@
+#include "daemon/worker/worker.hpp"
+
+#include <fmt/core.h>
+#include <sys/resource.h>
+
+#include "daemon/worker/served.hpp"
+#include "host/loader.hpp"
+#include "host/stack.hpp"
+
+namespace tracewire::worker {
+namespace {
+
+using When = Job::When;
+
+wire::Answer failed(const Value& error) { return {0, wire::encode_error(error), {}}; }
+
+Value daemon_gone() { return wire::own_error("Unreachable", "the worker's daemon has gone"); }
+
+void reply_with(const Value& error, const host::Reply& reply) {
+  wire::Arena arena;
+  const tw_value view = detail::to_view(error, arena);
+  reply(&view, nullptr);
+}
+
+Value about(std::string_view name, const wire::Failure& failure) {
+  return wire::prefixed(fmt::format("{}: ", name), failure.error());
+}
+
+void cap_memory(std::int64_t bytes) {
+  rlimit cap{};
+  getrlimit(RLIMIT_DATA, &cap);
+  cap.rlim_cur = std::min(static_cast<rlim_t>(bytes), cap.rlim_max);
+  setrlimit(RLIMIT_DATA, &cap);
+}
+
+}  // namespace
+
+Worker::Worker(daemon::Slate& slate, RuntimeFactory start_runtime)
+    : slate(slate),
+      output(slate),
+      scheduler([this](Line& line, wire::Event& event) { take(line, event); }),
+      daemon_line(scheduler.add_line(daemon::calls_fd)),
+      start_runtime_(start_runtime) {}
+
+void Worker::run() {
+  auto lock = scheduler.lock();
+  scheduler.run_until(
+      lock, [this] { return daemon_line.closed() && !slate.held(); }, nullptr);
+  lock.unlock();
+  if (runtime_) runtime_->shut_down();
+}
+
+Value::List Worker::load(const Value& service) {
+  {
+    const auto lock = scheduler.lock();
+    host_ = service["host"].text();
+  }
+  limits = wire::Limits::from(service["limits"]);
+  max_call_depth_ = static_cast<std::uint32_t>(service["max_call_depth"].integer());
+  // Less than `source` is trimmed by the daemon, after it has logged the whole error.
+  if (service["locals"].is_true()) detail_ = wire::Detail::locals;
+  if (service["memory_limit"].integer() > 0) cap_memory(service["memory_limit"].integer());
+
+  for (const Value& path : service["plugins"].items())
+    host::load_plugin(path.text(), *this, table_);
+  if (!service["python"].items().empty()) {
+    runtime_ = start_runtime_(service, *this);
+    host::set_stack_runtime(runtime_.get());
+    const auto lock = scheduler.lock();
+    scheduler.runtime = runtime_.get();
+  }
+  for (const Value& path : service["python"].items()) {
+    try {
+      runtime_->load(path.text(), table_);
+    } catch (const wire::Failure& failure) {
+      Value error = failure.error();
+      Value::List notes = error["notes"].items();
+      notes.emplace_back("while loading " + path.text());
+      error.set("notes", std::move(notes));
+      throw wire::Failure(std::move(error));
+    }
+  }
+  loaded_ = true;
+  return table_.describe();
+}
+
+void Worker::take(Line& line, wire::Event& event) {
+  if (auto* incoming = std::get_if<wire::Incoming>(&event))
+    return accept(line, std::move(*incoming));
+  if (auto* answer = std::get_if<wire::Answer>(&event))
+    if (auto pending = pending_.extract({&line, answer->id})) pending.mapped().answered(*answer);
+}
+
+void Worker::accept(Line& line, wire::Incoming incoming) {
+  if (const host::Function* function = loaded_ ? table_.find(incoming.name) : nullptr) {
+    const bool plain = !function->traits.async && !function->traits.stream;
+    const When when = !incoming.options.reentrant ? When::idle : plain ? When::soon : When::waiting;
+    scheduler.post({when, [this, &line, function, incoming = std::move(incoming)] {
+                      serve(line, *function, incoming);
+                    }});
+  } else if (incoming.name == "tw.callback") {
+    const auto found = pending_.find({&line, incoming.options.parent.value_or(0)});
+    const void* waiter = found == pending_.end() ? nullptr : found->second.waiter;
+    scheduler.post({waiter ? When::owner : When::waiting,
+                    [this, &line, incoming = std::move(incoming)] { call_back(line, incoming); },
+                    waiter});
+  } else if (incoming.name == "tw.load" && !loaded_) {
+    scheduler.post({When::idle, [this, &line, incoming = std::move(incoming)] {
+                      respond(line, incoming.id, [&] {
+                        const Value service = wire::decode(incoming.arguments.bytes())[0][0];
+                        return wire::Answer{0, {}, wire::encode(load(service))};
+                      });
+                    }});
+  } else {
+    const auto text = fmt::format("no function \"{}\" in this worker", incoming.name);
+    line.endpoint.fail(incoming.id, wire::encode_error(wire::own_error("NoSuchFunction", text)));
+  }
+}
+
+void Worker::respond(Line& line, wire::Id id, const std::function<wire::Answer()>& body) {
+  wire::Answer answer{};
+  try {
+    answer = body();
+  } catch (const wire::Failure& failure) {
+    answer = failed(failure.error());
+  }
+  if (forked) _exit(0);
+  const auto lock = scheduler.lock();
+  answer.error.empty() ? line.endpoint.answer(id, answer.result)
+                       : line.endpoint.fail(id, answer.error);
+  scheduler.flush(line);
+}
+
+void Worker::serve(Line& line, const host::Function& function, const wire::Incoming& incoming) {
+  const auto call = std::make_shared<Served>(*this, function, line, incoming.id, incoming.options);
+  {
+    const auto lock = scheduler.lock();
+    if (!call->hold() || !slate.start(incoming.id)) return;
+    active.emplace(std::pair(&line, incoming.id), call);
+  }
+  call->start(incoming.arguments);
+}
+
+void Worker::call_back(Line& line, const wire::Incoming& incoming) {
+  respond(line, incoming.id, [&] {
+    const auto document = wire::decode_arguments(incoming.arguments, {limits});
+    const tw_value& args = document.root.as.items[0];
+    auto lock = scheduler.lock();
+    const auto found = pending_.find({&line, incoming.options.parent.value_or(0)});
+    if (found == pending_.end() || args.size == 0 || args.as.items[0].kind != TW_INT ||
+        args.as.items[0].as.natural >= found->second.callbacks.size())
+      return failed(wire::own_error("Cancelled", "the call that passed this callback has ended"));
+    const tw_callback callback = found->second.callbacks[args.as.items[0].as.natural];
+    lock.unlock();
+
+    wire::Answer answer{};
+    const auto done = [&](const tw_value* error, const tw_value* result) noexcept {
+      try {
+        if (error) answer.error = wire::encode_error(*error);
+        if (!error) answer.result = wire::encode_result(*result, {limits}, "a callback's result");
+      } catch (const wire::Failure& failure) {
+        answer = failed(failure.error());
+      }
+    };
+    const tw_value rest = detail::items_view(TW_LIST, args.as.items + 1, args.size - 1);
+    callback.call(callback.self, &rest, &document.root.as.items[1],
+                  {const_cast<void*>(static_cast<const void*>(&done)),
+                   [](void* self, const tw_value* error, const tw_value* result) {
+                     (*static_cast<decltype(done)*>(self))(error, result);
+                   }});
+    return answer;
+  });
+}
+
+wire::Id Worker::send(Line& line, std::string_view name, Buffer arguments,
+                      const wire::Options& options, Pending pending) {
+  const wire::Id id = line.endpoint.request(name, std::move(arguments), options);
+  if (line.closed()) {
+    wire::Answer answer = failed(daemon_gone());
+    pending.answered(answer);
+    return id;
+  }
+  pending_.emplace(std::pair(&line, id), std::move(pending));
+  scheduler.flush(line);
+  return id;
+}
+
+wire::Answer Worker::send_and_wait(Line& line, std::string_view name, Buffer arguments,
+                                   const wire::Options& options,
+                                   std::vector<tw_callback> callbacks) {
+  output.settle();
+  std::optional<wire::Answer> outcome;
+  auto lock = scheduler.lock();
+  const wire::Id id = send(
+      line, name, std::move(arguments), options,
+      {[&](wire::Answer& answer) { outcome = std::move(answer); }, std::move(callbacks), &outcome});
+  scheduler.run_until(
+      lock, [&] { return outcome || line.closed(); }, &outcome);
+  pending_.erase({&line, id});
+  return outcome ? std::move(*outcome) : failed(daemon_gone());
+}
+
+void Worker::deliver(std::string_view name, const wire::Answer& answer,
+                     const host::Reply& reply) const {
+  if (!answer.error.empty()) return reply_with(wire::decode_error(answer.error.bytes()), reply);
+  wire::Document document;
+  try {
+    document = wire::decode_result(answer.result, {limits});
+  } catch (const wire::Failure& failure) {
+    return reply_with(about(name, failure), reply);
+  }
+  reply(nullptr, &document.root);
+}
+
+Worker::Nested Worker::prepare(host::Call* parent, const tw_value& args, const tw_value& kwargs) {
+  if (forked)
+    throw wire::Failure(wire::own_error(
+        "Unreachable",
+        "a handler's forked child has no line to the daemon; use tracewire.connect"));
+  Nested nested;
+  {
+    const auto lock = scheduler.lock();
+    auto* served = static_cast<Served*>(parent ? parent : running());
+    if (!served) served = innermost;
+    if (served) nested.parent = served->shared_from_this();
+  }
+  if (nested.parent) nested.options = nested.parent->options_for_child();
+  if (nested.options.depth > max_call_depth_)
+    throw wire::Failure(
+        wire::limit_error("calls are nested too deep", "max_call_depth", max_call_depth_));
+  nested.arguments = wire::encode_arguments(args, kwargs, {limits, false, &nested.callbacks});
+  return nested;
+}
+
+void Worker::call(host::Call* parent, std::string_view name, const tw_value& args,
+                  const tw_value& kwargs, const host::Reply& reply) {
+  Nested nested;
+  try {
+    wire::check_name(name);
+    nested = prepare(parent, args, kwargs);
+  } catch (const wire::Failure& failure) {
+    return reply_with(about(name.substr(0, wire::max_name_bytes), failure), reply);
+  }
+  const host::Function* function = loaded_ ? table_.find(name) : nullptr;
+  if (function && !function->traits.async && !function->traits.stream) {
+    // It runs on this stack, but from the same bytes, so that it cannot tell who called.
+    const auto call = std::make_shared<Served>(*this, *function, nested.parent,
+                                               std::move(nested.callbacks), nested.options);
+    while (!call->hold()) pause();  // The daemon is about to kill this worker.
+    call->start(nested.arguments);
+    return deliver(name, call->take_answer(), reply);
+  }
+  deliver(name,
+          send_and_wait(daemon_line, name, std::move(nested.arguments), nested.options,
+                        std::move(nested.callbacks)),
+          reply);
+}
+
+std::function<void()> Worker::call_async(host::Call* parent, std::string_view name,
+                                         const tw_value& args, const tw_value& kwargs,
+                                         host::Reply reply) {
+  auto answered = [this, name = std::string(name),
+                   reply = std::move(reply)](wire::Answer& answer) mutable {
+    scheduler.post({When::waiting, [this, name = std::move(name), reply = std::move(reply),
+                                    answer = std::move(answer)] { deliver(name, answer, reply); }});
+  };
+  try {
+    wire::check_name(name);
+    Nested nested = prepare(parent, args, kwargs);
+    output.settle();
+    const auto lock = scheduler.lock();
+    const wire::Id id = send(daemon_line, name, std::move(nested.arguments), nested.options,
+                             {std::move(answered), std::move(nested.callbacks)});
+    return [this, id] {
+      const auto lock = scheduler.lock();
+      daemon_line.endpoint.cancel(id);
+      scheduler.flush(daemon_line);
+    };
+  } catch (const wire::Failure& failure) {
+    wire::Answer answer = failed(about(name.substr(0, wire::max_name_bytes), failure));
+    if (forked) _exit(1);
+    const auto lock = scheduler.lock();
+    answered(answer);  // NOLINT(bugprone-use-after-move): what throws comes before the move.
+    return [] {};
+  }
+}
+
+host::Call* Worker::running() const { return Served::on_this_thread(); }
+
+void Worker::settle_output() { output.settle(); }
+
+}  // namespace tracewire::worker
