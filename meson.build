@@ -18,6 +18,7 @@ msgpack_dep = dependency('msgpack-c', 'msgpack').partial_dependency(compile_args
 subdir('wire')
 subdir('host')
 subdir('pyhost')
+subdir('daemon')
 subdir('client/cpp')
 subdir('examples')
 if get_option('tests').allowed()

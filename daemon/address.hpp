@@ -1,0 +1,31 @@
+// daemon/address.hpp: from a URL to the socket addresses that it means.
+#pragma once
+
+#include <sys/socket.h>
+
+#include <string>
+#include <vector>
+
+#include "daemon/loop.hpp"
+#include "wire/url.hpp"
+
+namespace tracewire::daemon {
+
+struct Address {
+  sockaddr_storage storage{};
+  socklen_t size = sizeof storage;
+
+  sockaddr* get() { return reinterpret_cast<sockaddr*>(&storage); }
+  [[nodiscard]] int family() const { return storage.ss_family; }
+  [[nodiscard]] bool is_local() const;  // Loopback, or a Unix socket.
+  [[nodiscard]] wire::Url url() const;  // Of a TCP address.
+  void set_port(std::uint16_t port);
+  // A non-blocking socket of this family. Throws std::system_error.
+  [[nodiscard]] Fd make_socket() const;
+};
+
+// Throws std::runtime_error. Blocks, unless the URL is_numeric().
+std::vector<Address> resolve(const wire::Url& url);
+bool is_numeric(const wire::Url& url);
+
+}  // namespace tracewire::daemon

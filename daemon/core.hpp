@@ -1,0 +1,35 @@
+// daemon/core.hpp: what every part of the daemon is given.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "daemon/ledger.hpp"
+#include "daemon/loop.hpp"
+#include "daemon/settings.hpp"
+
+namespace tracewire::daemon {
+
+class Call;
+class Service;
+using CallPtr = std::shared_ptr<Call>;
+
+struct Core {
+  Loop loop;
+  Settings settings;
+  std::string host;
+  Tally tally;
+  RecentErrors errors;
+  std::size_t open_calls = 0;
+  bool stopping = false;
+
+  // Set by the Daemon, which knows every part.
+  std::function<void(const CallPtr&)> route;  // Finds who serves the call.
+  std::function<void()> dispatch;             // A caller whose calls were held back has room again.
+  // Why the service may not have a function of this name; empty if it may.
+  std::function<std::string(const Service&, std::string_view name)> clash;
+  std::function<void()> changed;  // A service started or ended, or a stopping daemon got further.
+};
+
+}  // namespace tracewire::daemon

@@ -1,0 +1,197 @@
+#include "daemon/daemon.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+
+#include "daemon/log.hpp"
+
+namespace tracewire::daemon {
+namespace {
+
+template <class Test>
+bool any(const std::vector<std::unique_ptr<Service>>& services, const Test& test) {
+  return std::any_of(services.begin(), services.end(),
+                     [&](const auto& service) { return !service->retired() && test(*service); });
+}
+
+}  // namespace
+
+Daemon::Daemon(Flags flags) : flags_(std::move(flags)) {
+  core_.settings = settings_from(flags_);
+  core_.route = [this](const CallPtr& call) { router_.route(call); };
+  core_.dispatch = [this] {
+    for (const auto& service : router_.services) service->dispatch_soon();
+  };
+  core_.clash = [this](const Service& service, std::string_view name) {
+    return router_.clash(service, name);
+  };
+  core_.changed = [this] { advance_soon(); };
+
+  signals_.emplace_back(core_.loop, SIGHUP, [this] { reload(); });
+  for (const int signal : {SIGTERM, SIGINT})
+    signals_.emplace_back(core_.loop, signal, [this] { stop(); });
+  for (const wire::Url& url : core_.settings.listen) {
+    if (flags_.check) addresses_to_listen_on(url, core_.settings.insecure);
+    if (!flags_.check) listeners_.emplace_back(core_, router_.clients, url);
+  }
+  name_host();
+  for (const std::string& path : core_.settings.inline_plugins) router_.inline_plugins.load(path);
+}
+
+// Several daemons on one machine must be told apart in a traceback.
+void Daemon::name_host() {
+  core_.host = core_.settings.name;
+  if (!core_.host.empty()) return;
+  std::array<char, 256> name{};
+  gethostname(name.data(), name.size() - 1);
+  core_.host = name.data();
+  if (listeners_.empty()) return;
+  const wire::Url& url = listeners_.front().url();
+  if (url.is_unix()) {
+    core_.host += ":" + url.path.substr(url.path.rfind('/') + 1);
+  } else if (url.port != wire::default_port) {
+    core_.host += fmt::format(":{}", url.port);
+  }
+}
+
+int Daemon::run() {
+  apply();
+  core_.loop.run();
+  return status_;
+}
+
+// Makes the services and upstreams what the settings say.
+void Daemon::apply() {
+  const Settings& settings = core_.settings;
+  for (const auto& service : router_.services)
+    service->removed = service->retired() || !settings.services.contains(service->name());
+  for (const auto& [name, wanted] : settings.services) {
+    Service* service = router_.service(name);
+    if (!service)
+      service = router_.services.emplace_back(std::make_unique<Service>(core_, name)).get();
+    service->configure(wanted);
+  }
+
+  for (auto entry = router_.upstreams.begin(); entry != router_.upstreams.end();) {
+    const auto wanted = settings.upstreams.find(entry->first);
+    if (wanted != settings.upstreams.end() && wanted->second == entry->second->url()) {
+      ++entry;
+      continue;
+    }
+    const auto old = old_upstreams_.insert(old_upstreams_.end(), std::move(entry->second));
+    entry = router_.upstreams.erase(entry);
+    (*old)->retire([this, old] {
+      core_.loop.discard(std::move(*old));
+      old_upstreams_.erase(old);
+    });
+  }
+  for (const auto& [name, url] : settings.upstreams)
+    if (!router_.upstreams.contains(name))
+      router_.upstreams.emplace(name, std::make_unique<Upstream>(core_, name, url));
+  advance_soon();
+}
+
+void Daemon::reload() {
+  if (phase_ != Phase::serving && phase_ != Phase::starting) return;
+  Settings fresh;
+  try {
+    fresh = settings_from(flags_);
+  } catch (const std::exception& error) {
+    return log("reload failed, and nothing has changed: {}", error.what());
+  }
+  const auto keep = [](auto& fresh_value, const auto& old_value, std::string_view key) {
+    if (std::exchange(fresh_value, old_value) != old_value)
+      log("reload: a change of {} takes effect at the next start", key);
+  };
+  keep(fresh.listen, core_.settings.listen, "listen");
+  keep(fresh.name, core_.settings.name, "name");
+  keep(fresh.inline_plugins, core_.settings.inline_plugins, "inline_plugins");
+  core_.settings = std::move(fresh);
+  reloading_ = true;
+  apply();
+}
+
+void Daemon::stop() {
+  if (forced_) {
+    status_ = 1;
+    return core_.loop.stop();
+  }
+  if (core_.stopping) return force_stop("it was told to stop again");
+  core_.stopping = true;
+  phase_ = Phase::draining;
+  listeners_.clear();
+  if (core_.open_calls > 0) log("stopping once {} open calls have ended", core_.open_calls);
+  shutdown_timer_.start(core_.loop, Seconds(core_.settings.shutdown_timeout), [this] {
+    force_stop(
+        fmt::format("{:g} s have passed (shutdown_timeout)", core_.settings.shutdown_timeout));
+  });
+  advance_soon();
+}
+
+void Daemon::force_stop(std::string_view why) {
+  forced_ = true;
+  phase_ = Phase::ending;
+  shutdown_timer_.stop();
+  const std::string text = fmt::format("the daemon is shutting down, and {}", why);
+  router_.clients.dismiss_all(wire::own_error("Cancelled", text));
+  for (const auto& service : router_.services) service->retire(text);
+  advance_soon();
+}
+
+void Daemon::advance_soon() {
+  if (std::exchange(advance_due_, true)) return;
+  core_.loop.defer([this] {
+    advance_due_ = false;
+    advance();
+  });
+}
+
+void Daemon::advance() {
+  auto& services = router_.services;
+  router_.route_parked();
+  if (!any(services, [](const Service& service) { return service.loading(); })) {
+    if (phase_ == Phase::starting) finish_start();
+    if (std::exchange(reloading_, false) && phase_ == Phase::serving) finish_reload();
+  }
+  if (phase_ == Phase::draining && core_.open_calls == 0) {
+    phase_ = Phase::ending;
+    router_.clients.dismiss_all(wire::own_error("Cancelled", "the daemon is shutting down"));
+    for (const auto& service : services) service->retire();
+  }
+  for (auto& service : services)
+    if (service->finished()) core_.loop.discard(std::move(service));
+  std::erase(services, nullptr);
+  if (phase_ == Phase::ending && services.empty() && router_.clients.count() == 0)
+    core_.loop.stop();
+}
+
+void Daemon::finish_start() {
+  // A service from the config may fail while the others serve: nobody is there to restart a board.
+  const bool fatal = any(router_.services, [this](const Service& service) {
+    const bool from_flags = service.name() == flag_service &&
+                            !(flags_.service.python.empty() && flags_.service.plugins.empty());
+    return service.failed() && (flags_.check || from_flags);
+  });
+  if (fatal || flags_.check) {
+    status_ = fatal ? 1 : 0;
+    if (!fatal) log("all is well: {} functions", router_.functions().size());
+    return stop();
+  }
+  phase_ = Phase::serving;
+  for (Listener& listener : listeners_) {
+    listener.start();
+    log("listening on {}", listener.url().text());
+  }
+}
+
+void Daemon::finish_reload() {
+  if (any(router_.services, [](const Service& s) { return !s.removed && !s.problem().is_nil(); }))
+    return log("reload failed: a service did not load, and what served before still does");
+  for (const auto& service : router_.services)
+    if (service->removed) service->retire();
+  log("reloaded");
+}
+
+}  // namespace tracewire::daemon

@@ -1,0 +1,46 @@
+// daemon/daemon.hpp: wires the parts together, and takes them from start-up through reloads to the
+// end.
+#pragma once
+
+#include <list>
+
+#include "daemon/listener.hpp"
+#include "daemon/router.hpp"
+
+namespace tracewire::daemon {
+
+class Daemon {
+public:
+  // Throws if the flags or the config are bad, or an address or inline plugin cannot be had.
+  explicit Daemon(Flags flags);
+  // Gives the exit status.
+  int run();
+
+private:
+  enum class Phase { starting, serving, draining, ending };
+
+  void name_host();
+  void apply();
+  void reload();
+  void stop();
+  void force_stop(std::string_view why);
+  void advance_soon();
+  void advance();
+  void finish_start();
+  void finish_reload();
+
+  Flags flags_;
+  Core core_;
+  Router router_{core_};
+  std::list<Listener> listeners_;
+  std::list<std::unique_ptr<Upstream>> old_upstreams_;
+  std::list<Signal> signals_;
+  Timer shutdown_timer_;
+  Phase phase_ = Phase::starting;
+  bool reloading_ = false;
+  bool forced_ = false;
+  bool advance_due_ = false;
+  int status_ = 0;
+};
+
+}  // namespace tracewire::daemon

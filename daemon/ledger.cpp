@@ -1,0 +1,75 @@
+#include "daemon/ledger.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "daemon/log.hpp"
+#include "wire/token.hpp"
+
+namespace tracewire::daemon {
+namespace {
+
+constexpr std::size_t most_kinds = 256;
+constexpr std::size_t most_kind_bytes = 256;
+constexpr std::size_t most_recent_errors = 100;
+constexpr std::size_t most_recent_bytes = std::size_t{8} << 20U;
+
+}  // namespace
+
+void Tally::count(std::string_view error_kind) {
+  ++calls_;
+  if (error_kind.empty()) return;
+  error_kind = error_kind.substr(0, most_kind_bytes);
+  auto found = errors_.find(error_kind);
+  if (found == errors_.end())
+    found = errors_.emplace(errors_.size() < most_kinds ? error_kind : "(others)", 0).first;
+  ++found->second;
+}
+
+void Tally::time(Clock::duration taken) {
+  const double microseconds = std::max(Seconds(taken).count() * 1e6, 1.0);
+  const auto step = static_cast<std::size_t>(std::log2(microseconds) * steps_per_doubling);
+  ++microseconds_[std::min(step, microseconds_.size() - 1)];
+}
+
+Value Tally::errors() const { return Value::Map(errors_.begin(), errors_.end()); }
+
+Value Tally::latency() const {
+  const auto total = static_cast<double>(
+      std::accumulate(microseconds_.begin(), microseconds_.end(), std::uint64_t{0}));
+  const auto percentile = [&](double share) {
+    double seen = 0;
+    for (std::size_t step = 0; total > 0 && step < microseconds_.size(); ++step)
+      if ((seen += static_cast<double>(microseconds_[step])) >= share * total)
+        return Value(std::exp2((static_cast<double>(step) + 0.5) / steps_per_doubling) / 1e6);
+    return Value();
+  };
+  return Value::Map{{"p50", percentile(0.5)}, {"p90", percentile(0.9)}, {"p99", percentile(0.99)}};
+}
+
+void RecentErrors::record(std::string_view call, const wire::Buffer& error) {
+  log_error(fmt::format("error {} in {}: ", wire::peek_text(error.bytes(), "id"), call), error);
+  entries_.push_back({std::chrono::system_clock::now(), std::string(call), error});
+  bytes_ += error.size();
+  while (entries_.size() > most_recent_errors || bytes_ > most_recent_bytes) {
+    bytes_ -= entries_.front().error.size();
+    entries_.pop_front();
+  }
+}
+
+Value RecentErrors::list(std::string_view id, wire::Detail detail) const {
+  Value::List listed;
+  for (const Entry& entry : entries_) {
+    const std::string_view its_id = wire::peek_text(entry.error.bytes(), "id");
+    if (!id.empty() && id != its_id) continue;
+    listed.emplace_back(
+        Value::Map{{"id", its_id},
+                   {"time", Seconds(entry.time.time_since_epoch()).count()},
+                   {"call", entry.call},
+                   {"error", wire::trimmed(wire::decode_error(entry.error.bytes()), detail)}});
+  }
+  return listed;
+}
+
+}  // namespace tracewire::daemon

@@ -1,0 +1,198 @@
+#include "daemon/link.hpp"
+
+#include <fmt/core.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <sys/socket.h>
+
+#include <array>
+#include <cstring>
+
+#include "wire/error.hpp"
+#include "wire/url.hpp"
+
+namespace tracewire::daemon {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr int reads_per_turn = 4;
+constexpr auto linger_time = 2s;
+constexpr auto alive_check_time = 1s;
+
+bool tune_tcp(int socket) {
+  const auto set = [socket](int level, int option, int value) {
+    return setsockopt(socket, level, option, &value, sizeof value) == 0;
+  };
+  return set(IPPROTO_TCP, TCP_NODELAY, 1) && set(SOL_SOCKET, SO_KEEPALIVE, 1) &&
+         set(IPPROTO_TCP, TCP_KEEPIDLE, wire::keepalive_idle_seconds) &&
+         set(IPPROTO_TCP, TCP_KEEPINTVL, wire::keepalive_interval_seconds) &&
+         set(IPPROTO_TCP, TCP_KEEPCNT, wire::keepalive_count);
+}
+
+bool would_block() { return errno == EAGAIN || errno == EINTR; }
+
+}  // namespace
+
+Link::Link(Loop& loop, Fd socket, const wire::Limits& limits, Owner& owner)
+    : loop_(loop), owner_(owner), decoder_(limits), tcp_(tune_tcp(socket.get())) {
+  socket_.open(loop, std::move(socket),
+               [this](bool readable, bool writable) { on_ready(readable, writable); });
+  update_interest();
+}
+
+void Link::on_ready(bool readable, bool writable) {
+  if (writable) flush();
+  for (int reads = 0; readable && reads < reads_per_turn; ++reads) readable = read_once();
+  update_interest();
+}
+
+// True if there may be more.
+bool Link::read_once() {
+  if (!socket_ || at_end_ || (reading_ ? paused() : !closed_)) return false;
+  std::array<char, 16384> discarded;
+  const std::span<char> space = reading_ ? decoder_.space() : discarded;
+  const ssize_t count = recv(socket_.fd(), space.data(), space.size(), 0);
+  if (count < 0 && would_block()) {
+    take_messages();  // Gives the buffer back.
+    return false;
+  }
+  if (count <= 0) {
+    at_end_ = true;
+    if (closed_) {
+      linger();
+    } else if (count < 0) {
+      end(std::strerror(errno), false);
+    } else {
+      pollfd hung_up{socket_.fd(), 0, 0};
+      end(decoder_.unfinished().empty() ? "closed by the other end"
+                                        : "closed by the other end in the middle of a message",
+          poll(&hung_up, 1, 0) == 0);
+    }
+    return false;
+  }
+  if (reading_) decoder_.commit(static_cast<std::size_t>(count));
+  take_messages();
+  return static_cast<std::size_t>(count) == space.size();
+}
+
+void Link::take_messages() {
+  std::optional<std::string_view> bytes;
+  try {
+    while (reading_ && !paused() && (bytes = decoder_.next())) {
+      owner_.on_message(wire::parse_message(*bytes));
+      bytes.reset();
+    }
+  } catch (const wire::Failure& failure) {
+    reading_ = false;
+    owner_.on_refused(failure.error(),
+                      wire::peek_request_id(bytes.value_or(decoder_.unfinished())));
+  }
+}
+
+void Link::end(const std::string& reason, bool can_still_write) {
+  reading_ = false;
+  if (can_still_write && !decoder_.unfinished().empty())
+    return owner_.on_refused(wire::own_error("ProtocolError", "the connection was " + reason),
+                             wire::peek_request_id(decoder_.unfinished()));
+  owner_.on_end(reason, can_still_write);
+}
+
+void Link::drain() {
+  for (pollfd ready{socket_.fd(), POLLIN, 0}; reading_ && poll(&ready, 1, 0) > 0;) read_once();
+}
+
+void Link::send(const wire::Chunk& chunk) {
+  if (!writable_) return;
+  wire::write_header(out_, chunk);
+  std::string_view rest = chunk.bytes;
+  if (!full_) {
+    // Straight from where the bytes lie; only what does not fit is copied.
+    std::array<iovec, 2> parts{{{const_cast<char*>(out_.bytes().data()), out_.size()},
+                                {const_cast<char*>(rest.data()), rest.size()}}};
+    const msghdr message{nullptr, 0, parts.data(), parts.size(), nullptr, 0, 0};
+    const auto count = static_cast<std::size_t>(
+        std::max<ssize_t>(sendmsg(socket_.fd(), &message, MSG_NOSIGNAL), 0));
+    const std::size_t queued = std::min(count, out_.size());
+    out_.take(queued);
+    rest.remove_prefix(count - queued);
+  }
+  out_.append(rest);
+  flush_soon();
+}
+
+void Link::flush_soon() {
+  if (full_ || std::exchange(flush_due_, true)) return;
+  loop_.defer([this] {
+    flush_due_ = false;
+    flush();
+  });
+}
+
+void Link::flush() {
+  if (!socket_) return;
+  const bool was_paused = paused();
+  const ssize_t count =
+      out_.empty() ? 0 : ::send(socket_.fd(), out_.bytes().data(), out_.size(), MSG_NOSIGNAL);
+  if (count < 0 && !would_block()) {
+    // What the other end wrote before it went is still to be read, and then the end is seen.
+    const std::string reason = std::strerror(errno);
+    writable_ = false;
+    out_.take(out_.size());
+    if (!reading_ && !closed_) return owner_.on_end(reason, false);
+  } else if (count > 0) {
+    out_.take(static_cast<std::size_t>(count));
+    if (full_ || !out_.empty()) last_progress_ = Clock::now();
+  }
+  out_.shed();
+  full_ = !out_.empty();
+  if (closed_) {
+    linger();
+  } else {
+    if (tcp_ && !timer_.running()) timer_.start(loop_, alive_check_time, [this] { check_alive(); });
+    if (was_paused) take_messages();
+    owner_.on_written();
+  }
+  update_interest();
+}
+
+void Link::update_interest() {
+  socket_.want(!at_end_ && (reading_ ? !paused() : closed_ != nullptr), full_);
+}
+
+// Keepalive is off while bytes are unacknowledged. TCP_USER_TIMEOUT covers that, but would also cut
+// a healthy client that only stopped reading, in a debugger say. That one answers window probes.
+void Link::check_alive() {
+  tcp_info info{};
+  socklen_t size = sizeof info;
+  if (getsockopt(socket_.fd(), IPPROTO_TCP, TCP_INFO, &info, &size) < 0) return;
+  if (info.tcpi_last_ack_recv >= (wire::dead_link_seconds - 1) * 1000U &&
+      (info.tcpi_retransmits > 0 || info.tcpi_probes > 1))
+    return end(fmt::format("no answer for {} s", wire::dead_link_seconds), false);
+  if (info.tcpi_unacked > 0 || info.tcpi_backoff > 0)
+    timer_.start(loop_, alive_check_time, [this] { check_alive(); });
+}
+
+void Link::close() {
+  reading_ = writable_ = false;
+  socket_.close();
+  timer_.stop();
+  out_.take(out_.size());
+  if (closed_) std::exchange(closed_, {})();
+}
+
+void Link::close_gently(std::function<void()> closed) {
+  reading_ = writable_ = false;
+  closed_ = std::move(closed);
+  socket_ ? flush() : close();
+}
+
+// After each step of closing gently.
+void Link::linger() {
+  if (out_.empty() && at_end_) return close();
+  if (out_.empty()) shutdown(socket_.fd(), SHUT_WR);
+  timer_.start(loop_, linger_time, [this] { close(); });
+}
+
+}  // namespace tracewire::daemon

@@ -1,0 +1,127 @@
+#include "daemon/listener.hpp"
+
+#include <fcntl.h>
+#include <netinet/in.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cstring>
+
+#include "daemon/log.hpp"
+
+namespace tracewire::daemon {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr int accepts_per_turn = 64;
+constexpr mode_t socket_mode = 0660;
+
+Fd reserve_fd() { return Fd(open("/dev/null", O_RDONLY | O_CLOEXEC)); }
+
+// A socket file that a killed daemon left behind is removed; nothing else is.
+void remove_if_stale(const std::string& path, Address address) {
+  struct stat file {};
+  if (lstat(path.c_str(), &file) < 0) return;
+  if (!S_ISSOCK(file.st_mode)) throw std::runtime_error("the path exists and is no socket");
+  if (connect(address.make_socket().get(), address.get(), address.size) < 0 &&
+      errno == ECONNREFUSED)
+    unlink(path.c_str());
+}
+
+std::string describe_client(const Fd& socket, const Address& address) {
+  if (address.family() != AF_UNIX) return address.url().text();
+  ucred client{};
+  socklen_t size = sizeof client;
+  getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &client, &size);
+  return fmt::format("pid {} (uid {})", client.pid, client.uid);
+}
+
+}  // namespace
+
+std::vector<Address> addresses_to_listen_on(const wire::Url& url, bool insecure) {
+  std::vector<Address> addresses = resolve(url);
+  for (const Address& address : addresses)
+    if (!address.is_local() && !insecure)
+      throw std::runtime_error(fmt::format(
+          "anyone who reaches {0} could call every function, in plain text. Listen on loopback "
+          "and use a tunnel (ssh -L {1}:127.0.0.1:{1} BOARD), or on a trusted network add "
+          "--insecure",
+          url.host, url.port == 0 ? wire::default_port : url.port));
+  return addresses;
+}
+
+Listener::Listener(Core& core, Clients& clients, wire::Url url)
+    : core_(core), clients_(clients), url_(std::move(url)), reserve_(reserve_fd()) {
+  const std::string asked = url_.text();
+  try {
+    const auto addresses = addresses_to_listen_on(url_, core.settings.insecure);
+    for (std::size_t i = 0; i < addresses.size(); ++i) {
+      try {
+        bind_to(addresses[i]);
+      } catch (const std::system_error& error) {
+        // `localhost` also names ::1 where there is no IPv6.
+        const bool absent = error.code() == std::errc::address_not_available ||
+                            error.code() == std::errc::address_family_not_supported;
+        if (!absent || (sockets_.empty() && i + 1 == addresses.size())) throw;
+      }
+    }
+  } catch (const std::runtime_error& error) {
+    throw std::runtime_error(fmt::format("cannot listen on {}: {}", asked, error.what()));
+  }
+}
+
+Listener::~Listener() {
+  if (url_.is_unix()) unlink(url_.path.c_str());
+}
+
+void Listener::bind_to(Address address) {
+  Fd socket = address.make_socket();
+  const int on = 1;
+  if (url_.is_unix()) {
+    remove_if_stale(url_.path, address);
+  } else {
+    address.set_port(url_.port);
+    setsockopt(socket.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
+    if (address.family() == AF_INET6)
+      setsockopt(socket.get(), IPPROTO_IPV6, IPV6_V6ONLY, &on, sizeof on);
+  }
+  if (bind(socket.get(), address.get(), address.size) < 0 ||
+      (url_.is_unix() && chmod(url_.path.c_str(), socket_mode) < 0) ||
+      listen(socket.get(), SOMAXCONN) < 0)
+    throw std::system_error(errno, std::generic_category());
+  if (!url_.is_unix() && getsockname(socket.get(), address.get(), &address.size) == 0)
+    url_.port = address.url().port;
+  Watch& watch = sockets_.emplace_back();
+  watch.open(core_.loop, std::move(socket), [this, &watch](bool, bool) { accept_from(watch); });
+}
+
+void Listener::start() {
+  if (!reserve_) reserve_ = reserve_fd();
+  for (Watch& socket : sockets_) socket.want(true, false);
+}
+
+void Listener::accept_from(Watch& socket) {
+  for (int accepted = 0; accepted < accepts_per_turn; ++accepted) {
+    Address address;
+    const auto take = [&] {
+      return Fd(accept4(socket.fd(), address.get(), &address.size, SOCK_NONBLOCK | SOCK_CLOEXEC));
+    };
+    if (Fd client = take()) {
+      std::string who = describe_client(client, address);
+      clients_.accept(std::move(client), std::move(who));
+      continue;
+    }
+    if (errno == EAGAIN || errno == EINTR || errno == ECONNABORTED) return;
+    const std::string reason = fmt::format("cannot take a connection: {}", std::strerror(errno));
+    log_text(reason);
+    reserve_ = Fd();
+    if (const Fd client = take()) turn_away(client, wire::own_error("Overloaded", reason));
+    // The cause may well last, and the socket would stay ready meanwhile.
+    reserve_ = reserve_fd();
+    socket.want(false, false);
+    return pause_.start(core_.loop, 10ms, [this] { start(); });
+  }
+}
+
+}  // namespace tracewire::daemon

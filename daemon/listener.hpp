@@ -1,0 +1,38 @@
+// daemon/listener.hpp: the sockets behind one --listen URL.
+#pragma once
+
+#include <list>
+
+#include "daemon/address.hpp"
+#include "daemon/clients.hpp"
+
+namespace tracewire::daemon {
+
+// The URL's addresses. Throws std::runtime_error if it cannot be resolved, or needs --insecure.
+std::vector<Address> addresses_to_listen_on(const wire::Url& url, bool insecure);
+
+class Listener {
+public:
+  // Takes the address, so that a port in use is seen before anything is loaded. Throws
+  // std::runtime_error with the URL and the cause.
+  Listener(Core& core, Clients& clients, wire::Url url);
+  Listener(const Listener&) = delete;
+  Listener& operator=(const Listener&) = delete;
+  ~Listener();
+
+  void start();
+  [[nodiscard]] const wire::Url& url() const { return url_; }  // With the real port.
+
+private:
+  void bind_to(Address address);
+  void accept_from(Watch& socket);
+
+  Core& core_;
+  Clients& clients_;
+  wire::Url url_;
+  std::list<Watch> sockets_;
+  Fd reserve_;  // Given up for a moment when descriptors run out, to say so to a client.
+  Timer pause_;
+};
+
+}  // namespace tracewire::daemon

@@ -1,0 +1,124 @@
+#include "daemon/loop.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cmath>
+#include <system_error>
+
+namespace tracewire::daemon {
+namespace {
+
+void check(int status, const char* what) {
+  if (status < 0) throw std::system_error(-status, std::generic_category(), what);
+}
+
+// There is nothing to close until `init` has succeeded.
+template <class T, class Init>
+Handle<T> make_handle(const char* what, const Init& init) {
+  auto handle = std::make_unique<T>();
+  check(init(handle.get()), what);
+  return Handle<T>(handle.release());
+}
+
+}  // namespace
+
+Fd Fd::checked(int fd, const char* what) {
+  check(fd < 0 ? -errno : 0, what);
+  return Fd(fd);
+}
+
+Fd::~Fd() {
+  if (fd_ >= 0) close(fd_);
+}
+
+Loop::Loop() {
+  check(uv_loop_init(&loop_), "uv_loop_init");
+  loop_.data = this;
+  prepare_ = make_handle<uv_prepare_t>(
+      "uv_prepare_init", [this](uv_prepare_t* handle) { return uv_prepare_init(&loop_, handle); });
+  uv_prepare_start(prepare_.get(), [](uv_prepare_t* handle) {
+    static_cast<Loop*>(handle->loop->data)->run_deferred();
+  });
+}
+
+Loop::~Loop() {
+  ending_ = true;
+  deferred_.clear();
+  prepare_.reset();
+  for (int turn = 0; turn < 2; ++turn) uv_run(&loop_, UV_RUN_NOWAIT);
+  uv_loop_close(&loop_);
+}
+
+void Loop::run() { uv_run(&loop_, UV_RUN_DEFAULT); }
+
+void Loop::run_deferred() {
+  while (!deferred_.empty()) {
+    running_.swap(deferred_);
+    for (auto& action : running_) action();
+    running_.clear();
+  }
+}
+
+void Loop::offload(std::function<void()> work, std::function<void()> done) {
+  struct Request : uv_work_t {
+    std::function<void()> work;
+    std::function<void()> done;
+  };
+  uv_queue_work(
+      &loop_, new Request{{}, std::move(work), std::move(done)},
+      [](uv_work_t* request) { static_cast<Request*>(request)->work(); },
+      [](uv_work_t* request, int /*status*/) {
+        const std::unique_ptr<Request> owned(static_cast<Request*>(request));
+        if (!static_cast<Loop*>(request->loop->data)->ending_) owned->done();
+      });
+}
+
+void Timer::start(Loop& loop, Seconds delay, std::function<void()> action) {
+  handle_ = make_handle<State>("uv_timer_init",
+                               [&](State* handle) { return uv_timer_init(loop.get(), handle); });
+  handle_->owner = this;
+  handle_->action = std::move(action);
+  uv_update_time(loop.get());
+  // One more, since libuv rounds the present down to a millisecond.
+  const double milliseconds = std::ceil(std::max(delay.count(), 0.0) * 1000) + 1;
+  uv_timer_start(
+      handle_.get(),
+      [](uv_timer_t* handle) {
+        auto& state = *static_cast<State*>(handle);
+        state.owner->stop();
+        state.action();
+      },
+      static_cast<std::uint64_t>(milliseconds), 0);
+}
+
+void Watch::open(Loop& loop, Fd fd, Ready ready) {
+  close();
+  fd_ = std::move(fd);
+  handle_ = make_handle<State>(
+      "uv_poll_init", [&](State* handle) { return uv_poll_init(loop.get(), handle, fd_.get()); });
+  handle_->ready = std::move(ready);
+}
+
+void Watch::want(bool read, bool write) {
+  const int events = (read ? UV_READABLE : 0) | (write ? UV_WRITABLE : 0);
+  if (!handle_ || events == std::exchange(handle_->events, events)) return;
+  uv_poll_start(handle_.get(), events, [](uv_poll_t* handle, int status, int ready) {
+    auto& state = *static_cast<State*>(handle);
+    if (status < 0) state.events = 0;  // libuv has stopped the handle.
+    state.ready(status < 0 || (ready & UV_READABLE) != 0, status < 0 || (ready & UV_WRITABLE) != 0);
+  });
+}
+
+Signal::Signal(Loop& loop, int number, std::function<void()> action) {
+  handle_ = make_handle<State>("uv_signal_init",
+                               [&](State* handle) { return uv_signal_init(loop.get(), handle); });
+  handle_->action = std::move(action);
+  check(uv_signal_start(
+            handle_.get(),
+            [](uv_signal_t* handle, int /*number*/) { static_cast<State*>(handle)->action(); },
+            number),
+        "uv_signal_start");
+}
+
+}  // namespace tracewire::daemon

@@ -1,0 +1,134 @@
+// daemon/loop.hpp: the libuv loop, and owners for the handles on it. All of it is for one thread.
+//
+// A callback may destroy the object that owns its own handle: the handle is freed by the loop.
+#pragma once
+
+#include <uv.h>
+
+#include <chrono>
+#include <functional>
+#include <memory>
+#include <utility>
+#include <vector>
+
+namespace tracewire::daemon {
+
+using Clock = std::chrono::steady_clock;
+using Seconds = std::chrono::duration<double>;
+
+class Fd {
+public:
+  Fd() = default;
+  explicit Fd(int fd) : fd_(fd) {}
+  // Throws std::system_error for a failed system call's -1.
+  static Fd checked(int fd, const char* what);
+  Fd(Fd&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
+  Fd& operator=(Fd other) noexcept {
+    std::swap(fd_, other.fd_);
+    return *this;
+  }
+  ~Fd();
+  [[nodiscard]] int get() const { return fd_; }
+  explicit operator bool() const { return fd_ >= 0; }
+
+private:
+  int fd_ = -1;
+};
+
+template <class T>
+struct CloseThenFree {
+  void operator()(T* handle) const noexcept {
+    uv_close(reinterpret_cast<uv_handle_t*>(handle),
+             [](uv_handle_t* closed) { delete reinterpret_cast<T*>(closed); });
+  }
+};
+template <class T>
+using Handle = std::unique_ptr<T, CloseThenFree<T>>;
+
+class Loop {
+public:
+  Loop();
+  Loop(const Loop&) = delete;
+  Loop& operator=(const Loop&) = delete;
+  ~Loop();
+
+  void run();
+  void stop() { uv_stop(&loop_); }
+  // Runs just before the loop next sleeps, outside every other callback.
+  void defer(std::function<void()> action) { deferred_.push_back(std::move(action)); }
+  // Destroys `object` there.
+  template <class T>
+  void discard(std::unique_ptr<T> object) {
+    defer([kept = std::shared_ptr<T>(std::move(object))] {});
+  }
+  // Runs `work` on another thread, and then `done` on this one.
+  void offload(std::function<void()> work, std::function<void()> done);
+  uv_loop_t* get() { return &loop_; }
+
+private:
+  void run_deferred();
+
+  uv_loop_t loop_{};
+  Handle<uv_prepare_t> prepare_;
+  std::vector<std::function<void()>> deferred_;
+  std::vector<std::function<void()>> running_;
+  bool ending_ = false;
+};
+
+// Holds no handle until it is started.
+class Timer {
+public:
+  Timer() = default;
+  Timer(const Timer&) = delete;
+  Timer& operator=(const Timer&) = delete;
+
+  // Calls `action` once, no sooner than `delay` from now, in place of whatever was due.
+  void start(Loop& loop, Seconds delay, std::function<void()> action);
+  void stop() { handle_.reset(); }
+  [[nodiscard]] bool running() const { return handle_ != nullptr; }
+
+private:
+  struct State : uv_timer_t {
+    Timer* owner;
+    std::function<void()> action;
+  };
+  Handle<State> handle_;
+};
+
+// Owns a descriptor, and reports when it is ready. An error counts as both readable and writable.
+class Watch {
+public:
+  using Ready = std::function<void(bool readable, bool writable)>;
+
+  // Replaces what was watched before.
+  void open(Loop& loop, Fd fd, Ready ready);
+  void want(bool read, bool write);
+  [[nodiscard]] int fd() const { return fd_.get(); }
+  explicit operator bool() const { return handle_ != nullptr; }
+  void close() { release(); }
+  Fd release() {
+    handle_.reset();
+    return std::move(fd_);
+  }
+
+private:
+  struct State : uv_poll_t {
+    Ready ready;
+    int events;
+  };
+  Fd fd_;  // First, so that it is closed after the handle.
+  Handle<State> handle_;
+};
+
+class Signal {
+public:
+  Signal(Loop& loop, int number, std::function<void()> action);
+
+private:
+  struct State : uv_signal_t {
+    std::function<void()> action;
+  };
+  Handle<State> handle_;
+};
+
+}  // namespace tracewire::daemon

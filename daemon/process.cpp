@@ -1,0 +1,128 @@
+#include "daemon/process.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <filesystem>
+
+namespace tracewire::daemon {
+namespace {
+
+constexpr const char* keeper_name = "tracewire-keeper";
+constexpr std::size_t most_report_bytes = std::size_t{8} << 20U;
+constexpr int link_buffer_bytes = 1 << 20;  // A few chunks; the kernel may grant less.
+
+// The daemon's end, and then the worker's.
+std::pair<Fd, Fd> make_link() {
+  std::array<int, 2> ends{};
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) < 0)
+    Fd::checked(-1, "socketpair");
+  for (const int end : ends)
+    setsockopt(end, SOL_SOCKET, SO_SNDBUF, &link_buffer_bytes, sizeof link_buffer_bytes);
+  return {Fd(ends[0]), Fd(ends[1])};
+}
+
+std::pair<Fd, Fd> make_pipe() {
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) < 0) Fd::checked(-1, "pipe");
+  return {Fd(ends[0]), Fd(ends[1])};
+}
+
+std::vector<std::string> environment_with(const std::map<std::string, std::string>& added) {
+  std::vector<std::string> entries;
+  for (char** entry = environ; *entry; ++entry) {
+    const std::string text = *entry;
+    if (!added.contains(text.substr(0, text.find('=')))) entries.push_back(text);
+  }
+  for (const auto& [name, value] : added) entries.push_back(fmt::format("{}={}", name, value));
+  return entries;
+}
+
+std::vector<char*> pointers_to(std::vector<std::string>& words) {
+  std::vector<char*> pointers;
+  pointers.reserve(words.size() + 1);
+  for (std::string& word : words) pointers.push_back(word.data());
+  pointers.push_back(nullptr);
+  return pointers;
+}
+
+}  // namespace
+
+const std::string& worker_folder() {
+  static const std::string folder = [] {
+    const auto beside = std::filesystem::read_symlink("/proc/self/exe").parent_path();
+    const auto installed = (beside / TRACEWIRE_BIN_TO_WORKERS).lexically_normal();
+    for (const auto& place : {beside, installed})
+      if (std::filesystem::exists(place / keeper_name)) return place.string();
+    throw std::runtime_error(fmt::format("{} is neither in {} nor in {}", keeper_name,
+                                         beside.string(), installed.string()));
+  }();
+  return folder;
+}
+
+void Process::Unmap::operator()(Slate* slate) const { munmap(slate, sizeof(Slate)); }
+
+Process::Process(Loop& loop, const ServiceSettings& settings)
+    : report_(Fd::checked(memfd_create("tracewire-crash", MFD_CLOEXEC), "memfd_create")) {
+  const Fd slate = Fd::checked(memfd_create("tracewire-slate", MFD_CLOEXEC), "memfd_create");
+  void* const shared =
+      ftruncate(slate.get(), sizeof(Slate)) < 0
+          ? MAP_FAILED
+          : mmap(nullptr, sizeof(Slate), PROT_READ | PROT_WRITE, MAP_SHARED, slate.get(), 0);
+  if (shared == MAP_FAILED) Fd::checked(-1, "mmap");
+  slate_.reset(static_cast<Slate*>(shared));
+
+  std::array<Fd, inherited_fds> theirs;
+  std::tie(standard_output, theirs[STDOUT_FILENO]) = make_pipe();
+  std::tie(standard_error, theirs[STDERR_FILENO]) = make_pipe();
+  std::tie(calls, theirs[calls_fd]) = make_link();
+  std::tie(control, theirs[control_fd]) = make_link();
+  std::array<uv_stdio_container_t, inherited_fds> stdio{};
+  for (int fd = STDOUT_FILENO; fd < inherited_fds; ++fd) {
+    const Fd& source = fd == slate_fd ? slate : fd == report_fd ? report_ : theirs.at(fd);
+    stdio.at(fd) = {UV_INHERIT_FD, {.fd = source.get()}};
+  }
+
+  std::vector<std::string> command{fmt::format("{}/{}", worker_folder(), keeper_name),
+                                   fmt::format("{}/tracewire-worker{}", worker_folder(),
+                                               settings.python.empty() ? "" : "-python")};
+  std::vector<std::string> environment = environment_with(settings.environment);
+  std::vector<char*> argv = pointers_to(command);
+  std::vector<char*> envp = pointers_to(environment);
+  uv_process_options_t options{};
+  options.file = argv[0];
+  options.args = argv.data();
+  options.env = envp.data();
+  options.flags = UV_PROCESS_DETACHED;  // A session of its own: Ctrl-C is for the daemon alone.
+  options.stdio_count = inherited_fds;
+  options.stdio = stdio.data();
+  options.exit_cb = [](uv_process_t* handle, std::int64_t status, int signal) {
+    auto& state = *static_cast<State*>(handle);
+    state.gone = true;
+    ::kill(-state.pid, SIGKILL);  // The rest of its group, if it was the keeper that was killed.
+    state.exited({static_cast<int>(status), signal});
+  };
+  handle_.reset(new State());  // To be closed even if the spawn fails.
+  if (const int status = uv_spawn(loop.get(), handle_.get(), &options); status < 0)
+    throw std::system_error(-status, std::generic_category(), "cannot run " + command[0]);
+}
+
+void Process::kill() {
+  if (handle_->gone) return;
+  uv_process_kill(handle_.get(), SIGTERM);
+  uv_process_kill(handle_.get(), SIGCONT);
+}
+
+std::string Process::crash_report() const {
+  const off_t size = std::max<off_t>(lseek(report_.get(), 0, SEEK_END), 0);
+  std::string report(std::min(static_cast<std::size_t>(size), most_report_bytes), '\0');
+  const ssize_t count = pread(report_.get(), report.data(), report.size(), 0);
+  report.resize(static_cast<std::size_t>(std::max<ssize_t>(count, 0)));
+  return report;
+}
+
+}  // namespace tracewire::daemon

@@ -1,0 +1,74 @@
+#include "daemon/settings.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <set>
+
+namespace tracewire::daemon {
+namespace {
+
+template <class... Args>
+[[noreturn]] void refuse(fmt::format_string<Args...> format, Args&&... args) {
+  throw std::invalid_argument(fmt::format(format, std::forward<Args>(args)...));
+}
+
+std::string absolute(const std::string& path) {
+  if (path.empty()) refuse("a file name is empty");
+  return std::filesystem::absolute(path).lexically_normal();
+}
+
+void add_flag_service(Settings& settings, ServiceSettings service) {
+  if (!service.venv.empty() && service.python.empty())
+    refuse("--python-venv needs a --python file; in a config, set the service's venv");
+  if (service.python.empty() && service.plugins.empty()) return;
+  for (auto* paths : {&service.python, &service.plugins})
+    for (std::string& path : *paths) path = absolute(path);
+  if (!service.venv.empty()) service.venv = absolute(service.venv);
+  if (!settings.services.emplace(flag_service, std::move(service)).second)
+    refuse("--python and --plugin make the service \"{}\", which the config has too", flag_service);
+}
+
+void add_flag_upstreams(Settings& settings, const std::vector<std::string>& upstreams) {
+  std::set<std::string> given;
+  for (const std::string& upstream : upstreams) {
+    const std::size_t equals = upstream.find('=');
+    if (equals == std::string::npos) refuse("--upstream: expected NAME=URL, got \"{}\"", upstream);
+    const std::string name = upstream.substr(0, equals);
+    check_label("an upstream", name);
+    if (!given.insert(name).second) refuse("--upstream: \"{}\" is given twice", name);
+    settings.upstreams[name] = wire::Url::parse(std::string_view(upstream).substr(equals + 1));
+  }
+}
+
+}  // namespace
+
+void check_label(std::string_view what, std::string_view name) {
+  const auto allowed = [](unsigned char c) { return std::isalnum(c) || c == '_' || c == '-'; };
+  if (name.empty() || !std::all_of(name.begin(), name.end(), allowed))
+    refuse("\"{}\" cannot name {}: use letters, digits, _ and -", name, what);
+}
+
+Settings settings_from(const Flags& flags) {
+  Settings settings = flags.config.empty() ? Settings() : read_config(flags.config);
+  if (!flags.listen.empty()) settings.listen.clear();
+  for (const std::string& url : flags.listen) settings.listen.push_back(wire::Url::parse(url));
+  if (settings.listen.empty()) settings.listen.push_back({"127.0.0.1", wire::default_port, {}});
+  settings.insecure = settings.insecure || flags.insecure;
+  if (!flags.name.empty()) settings.name = flags.name;
+  if (!flags.error_detail.empty()) {
+    const auto detail = wire::detail_named(flags.error_detail);
+    if (!detail)
+      refuse("--error-detail: expected message, trace, source or locals, got \"{}\"",
+             flags.error_detail);
+    settings.error_detail = *detail;
+  }
+  for (const std::string& path : flags.inline_plugins)
+    settings.inline_plugins.push_back(absolute(path));
+  add_flag_upstreams(settings, flags.upstreams);
+  add_flag_service(settings, flags.service);
+  return settings;
+}
+
+}  // namespace tracewire::daemon

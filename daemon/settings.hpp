@@ -1,0 +1,71 @@
+// daemon/settings.hpp: what the flags and the config file say. docs/daemon.md describes each.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "wire/error.hpp"
+#include "wire/limits.hpp"
+#include "wire/url.hpp"
+
+namespace tracewire::daemon {
+
+struct Limits : wire::Limits {
+  std::uint64_t max_connections = 4096;
+  // These two for each connection.
+  std::uint64_t max_calls_in_flight = 16384;
+  std::uint64_t max_queued_bytes = std::uint64_t{256} << 20U;
+  std::uint64_t max_call_depth = 128;
+};
+
+struct ServiceSettings {
+  std::vector<std::string> python;  // Paths are absolute.
+  std::vector<std::string> plugins;
+  std::string venv;
+  std::map<std::string, std::string> environment;
+  std::size_t workers = 1;
+  std::uint64_t memory_limit = 0;
+  std::optional<double> timeout;
+  double grace = 2;
+  double start_timeout = 120;
+};
+
+struct Settings {
+  std::vector<wire::Url> listen;
+  bool insecure = false;
+  std::string name;
+  wire::Detail error_detail = wire::Detail::source;
+  double shutdown_timeout = 30;
+  std::vector<std::string> inline_plugins;
+  std::map<std::string, wire::Url> upstreams;
+  Limits limits;
+  std::map<std::string, ServiceSettings> services;
+};
+
+// The service that --python and --plugin make.
+constexpr const char* flag_service = "default";
+
+struct Flags {
+  std::string config;
+  bool check = false;
+  std::vector<std::string> listen;
+  bool insecure = false;
+  std::string name;
+  std::string error_detail;
+  std::vector<std::string> inline_plugins;
+  std::vector<std::string> upstreams;
+  ServiceSettings service;
+};
+
+// Exits the process for --help, --version and a bad flag.
+Flags parse_flags(int argc, char** argv);
+// These two throw std::invalid_argument, with the file and line where there is one.
+Settings read_config(const std::string& path);
+Settings settings_from(const Flags& flags);  // Reads the config anew; the flags win over it.
+
+// Throws std::invalid_argument unless `name` can name a service or an upstream.
+void check_label(std::string_view what, std::string_view name);
+
+}  // namespace tracewire::daemon

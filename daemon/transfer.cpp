@@ -1,0 +1,85 @@
+#include "daemon/transfer.hpp"
+
+#include <algorithm>
+
+#include "daemon/peer.hpp"
+
+namespace tracewire::daemon {
+namespace {
+
+constexpr std::uint64_t window_bytes = 8 * wire::chunk_bytes;
+
+}  // namespace
+
+Transfer::Transfer(Call& call, wire::Side side, std::uint64_t size, End source, End sink, Done done)
+    : call_(call), side_(side), size_(size), source_(source), sink_(sink), done_(std::move(done)) {
+  if (sink_.peer) return;
+  memory_ = wire::Buffer(static_cast<std::size_t>(size));
+  granted_ = size;
+  source_.peer->link.send(wire::Credit{side_, source_.id, size});
+}
+
+Transfer::Transfer(Call& call, wire::Side side, wire::Buffer source, End sink, Done done)
+    : call_(call),
+      side_(side),
+      size_(source.size()),
+      sink_(sink),
+      done_(std::move(done)),
+      memory_(std::move(source)) {}
+
+void Transfer::take(std::string_view chunk) {
+  if (!source_.peer || chunk.size() > granted_ - passed_)
+    throw wire::Failure(wire::own_error("ProtocolError", "a chunk came without credit for it"));
+  if (chunk.empty()) return;
+  pass(chunk);
+  complete() ? std::exchange(done_, {})(std::move(memory_)) : pump();
+}
+
+void Transfer::allow(std::uint64_t bytes) {
+  allowed_ = std::min(allowed_ + bytes, size_);
+  pump();
+}
+
+void Transfer::pass(std::string_view chunk) {
+  if (sink_.peer) {
+    sink_.peer->link.send(wire::Chunk{side_, sink_.id, chunk});
+  } else {
+    chunk.copy(memory_.data() + passed_, chunk.size());
+  }
+  passed_ += chunk.size();
+}
+
+bool Transfer::sink_has_room() {
+  if (sink_.peer->link.backlog() < wire::chunk_bytes) return true;
+  if (!std::exchange(stalled_, true))
+    sink_.peer->when_drained([weak = call_.weak_from_this(), side = side_] {
+      const CallPtr call = weak.lock();
+      Transfer* const transfer =
+          call ? (side == wire::Side::request ? call->upload : call->download).get() : nullptr;
+      if (!transfer) return;
+      transfer->stalled_ = false;
+      transfer->pump();
+    });
+  return false;
+}
+
+void Transfer::pump() {
+  if (!sink_.peer || complete()) return;
+  if (source_.peer) {
+    const std::uint64_t until = std::min(allowed_, passed_ + window_bytes);
+    // Small steps of credit would cost a message and a wake-up each.
+    const bool worth = until == allowed_ || until >= granted_ + window_bytes / 2;
+    if (until <= granted_ || !worth || !sink_has_room()) return;
+    source_.peer->link.send(wire::Credit{side_, source_.id, until - granted_});
+    granted_ = until;
+    return;
+  }
+  while (passed_ < allowed_ && sink_has_room()) {
+    const auto count = std::min<std::uint64_t>(allowed_ - passed_, wire::chunk_bytes);
+    pass(
+        memory_.bytes().substr(static_cast<std::size_t>(passed_), static_cast<std::size_t>(count)));
+  }
+  if (complete()) std::exchange(done_, {})({});
+}
+
+}  // namespace tracewire::daemon

@@ -1,0 +1,196 @@
+#include "daemon/upstream.hpp"
+
+#include <cstring>
+
+#include "daemon/log.hpp"
+
+namespace tracewire::daemon {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto time_to_connect = 5s;
+// After a deadline, how long the upstream gets to answer with the stack. Clients wait for 1 s.
+constexpr auto time_for_stack = 750ms;
+
+// Whether the upstream might end the whole link over this call, were it sent as one message.
+bool may_break(const Call& call, const wire::Limits& theirs, const wire::Limits& ours) {
+  constexpr std::uint64_t envelope = 32;
+  return (theirs.max_nesting < ours.max_nesting && call.size + 2 > theirs.max_nesting) ||
+         (call.size + envelope) * wire::decoded_bytes_per_value > theirs.max_decoded_bytes;
+}
+
+}  // namespace
+
+class Upstream::Connection final : public Peer {
+public:
+  Connection(Upstream& upstream, Fd socket)
+      : Peer(upstream.core_, std::move(socket), upstream.core_.settings.limits.at_least_defaults()),
+        upstream_(upstream) {}
+
+  using Peer::all_given;
+  using Peer::cancel_asked;
+  [[nodiscard]] bool idle() const { return given_.empty(); }
+  [[nodiscard]] bool is_upstream() const override { return true; }
+
+  void expire(Call& call) override {
+    call.timer.start(core_.loop, time_for_stack, [this, &call] {
+      call.give_up(
+          call.deadline_error(fmt::format("with no word from the upstream {}", upstream_.name_)));
+    });
+  }
+
+private:
+  void on_goodbye(const wire::Goodbye& goodbye) override {
+    upstream_.lost(fmt::format("it said: {}", goodbye.message));
+  }
+  void on_refused(const Value& error, std::optional<wire::Id> /*request*/) override {
+    upstream_.lost(error["message"].text());
+  }
+  void on_end(const std::string& reason, bool /*can_still_write*/) override {
+    upstream_.lost(reason);
+  }
+  void on_released(Call& /*call*/) override { upstream_.finish_retiring(); }
+
+  Upstream& upstream_;
+};
+
+Upstream::Upstream(Core& core, std::string name, wire::Url url)
+    : core_(core), name_(std::move(name)), url_(std::move(url)) {}
+
+Upstream::~Upstream() = default;
+
+void Upstream::submit(const CallPtr& call) {
+  if (limits_) return forward(call);
+  call->holder = this;
+  waiting_.push_back(call);
+  if (!timer_.running()) connect();
+}
+
+void Upstream::forward(const CallPtr& call) {
+  ++call->options.depth;
+  connection_->give(call, std::string_view(call->name).substr(name_.size() + 1),
+                    may_break(*call, *limits_, core_.settings.limits));
+}
+
+void Upstream::abandon(Call& call) {
+  call.holder = nullptr;
+  waiting_.remove_if([&](const CallPtr& other) { return other.get() == &call; });
+  finish_retiring();
+}
+
+void Upstream::expire(Call& call) {
+  call.give_up(call.deadline_error(fmt::format("while connecting to the upstream {}", name_)));
+}
+
+void Upstream::each_server(const std::function<void(const Peer&)>& visit) const {
+  if (connection_) visit(*connection_);
+}
+
+void Upstream::connect() {
+  timer_.start(core_.loop, time_to_connect,
+               [this] { lost(fmt::format("no answer in {} s", time_to_connect.count())); });
+  struct Lookup {
+    std::vector<Address> addresses;
+    std::string failure;
+  };
+  const auto lookup = std::make_shared<Lookup>();
+  auto work = [lookup, url = url_] {
+    try {
+      lookup->addresses = resolve(url);
+    } catch (const std::runtime_error& error) {
+      lookup->failure = error.what();
+    }
+  };
+  resolving_ = std::make_shared<bool>();
+  auto done = [this, lookup, wanted = std::weak_ptr(resolving_)] {
+    if (wanted.expired()) return;
+    addresses_.assign(lookup->addresses.begin(), lookup->addresses.end());
+    try_next_address(lookup->failure);
+  };
+  if (!is_numeric(url_)) return core_.loop.offload(work, done);
+  work();
+  done();
+}
+
+void Upstream::try_next_address(std::string failure) {
+  for (; !addresses_.empty(); addresses_.pop_front()) {
+    Address& address = addresses_.front();
+    try {
+      Fd socket = address.make_socket();
+      if (::connect(socket.get(), address.get(), address.size) < 0 && errno != EINPROGRESS)
+        throw std::system_error(errno, std::generic_category());
+      connecting_.open(core_.loop, std::move(socket), [this](bool, bool) {
+        Fd connected = connecting_.release();
+        addresses_.pop_front();
+        int error = 0;
+        socklen_t size = sizeof error;
+        getsockopt(connected.get(), SOL_SOCKET, SO_ERROR, &error, &size);
+        if (error != 0) return try_next_address(std::strerror(error));
+        connection_ = std::make_unique<Connection>(*this, std::move(connected));
+        const Value::List hello{Value::Map{{"version", wire::protocol_version}}};
+        connection_->give(Call::own(core_, "tw.hello", hello,
+                                    [this](auto error, auto result) { greeted(error, result); }),
+                          "tw.hello");
+      });
+      return connecting_.want(false, true);
+    } catch (const std::system_error& error) {
+      failure = error.what();
+    }
+  }
+  lost(failure);
+}
+
+void Upstream::greeted(std::string_view error, std::string_view result) {
+  if (!connection_) return;
+  if (!error.empty())
+    return lost("it refused tw.hello: " + wire::decode_error(error)["message"].text());
+  try {
+    limits_ = wire::Limits::from(wire::decode(result)["limits"]);
+  } catch (const wire::Failure& failure) {
+    return lost(fmt::format("its answer to tw.hello is unreadable: {}", failure.what()));
+  }
+  timer_.stop();
+  for (const CallPtr& call : std::exchange(waiting_, {})) forward(call);
+}
+
+void Upstream::lost(const std::string& reason) {
+  timer_.stop();
+  resolving_.reset();
+  connecting_.close();
+  limits_.reset();
+  const auto fail = [&](const CallPtr& call, bool sent) {
+    const std::string text = fmt::format(
+        "{}: the upstream {} ({}) {}: {}; the call {}", call->name, name_, url_.text(),
+        sent ? "was lost" : "cannot be reached", reason, sent ? "may have run" : "has not run");
+    call->give_up(
+        wire::own_error("Unreachable", text, {{"upstream", name_}, {"may_have_run", sent}}));
+  };
+  if (auto connection = std::move(connection_)) {
+    connection->link.close();
+    for (const CallPtr& call : connection->all_given()) fail(call, true);
+    connection->cancel_asked("the upstream was lost");
+    core_.loop.discard(std::move(connection));
+  }
+  for (const CallPtr& call : std::exchange(waiting_, {})) fail(call, false);
+  finish_retiring();
+}
+
+void Upstream::retire(std::function<void()> done) {
+  retired_ = std::move(done);
+  finish_retiring();
+}
+
+void Upstream::finish_retiring() {
+  if (!retired_ || !waiting_.empty() || (connection_ && !connection_->idle())) return;
+  core_.loop.defer([this, done = std::exchange(retired_, {})] {
+    lost("it was removed from the config");
+    done();
+  });
+}
+
+Value Upstream::status() const {
+  return Value::Map{{"name", name_}, {"url", url_.text()}, {"connected", limits_.has_value()}};
+}
+
+}  // namespace tracewire::daemon

@@ -1,0 +1,51 @@
+// daemon/upstream.hpp: another daemon, whose functions are served as NAME/....
+//
+// It is connected when a call needs it, so one that was down is used again as soon as it is back.
+#pragma once
+
+#include <deque>
+#include <list>
+
+#include "daemon/address.hpp"
+#include "daemon/peer.hpp"
+
+namespace tracewire::daemon {
+
+class Upstream final : public Holder {
+public:
+  Upstream(Core& core, std::string name, wire::Url url);
+  ~Upstream() override;
+
+  void submit(const CallPtr& call);
+  void abandon(Call& call) override;
+  void expire(Call& call) override;
+  void each_server(const std::function<void(const Peer&)>& visit) const override;
+
+  [[nodiscard]] Value status() const;
+  [[nodiscard]] const wire::Url& url() const { return url_; }
+  // Takes no more calls, and calls `done` once the open ones are answered.
+  void retire(std::function<void()> done);
+
+private:
+  class Connection;
+  void connect();
+  void try_next_address(std::string failure);
+  void greeted(std::string_view error, std::string_view result);
+  void forward(const CallPtr& call);
+  void lost(const std::string& reason);
+  void finish_retiring();
+
+  Core& core_;
+  std::string name_;
+  wire::Url url_;
+  std::list<CallPtr> waiting_;  // For the connection and its hello.
+  std::shared_ptr<void> resolving_;
+  std::deque<Address> addresses_;
+  Watch connecting_;
+  Timer timer_;
+  std::unique_ptr<Connection> connection_;
+  std::optional<wire::Limits> limits_;  // Its own, once it has answered the hello.
+  std::function<void()> retired_;
+};
+
+}  // namespace tracewire::daemon

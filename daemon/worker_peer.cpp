@@ -1,0 +1,360 @@
+#include "daemon/worker_peer.hpp"
+
+#include <algorithm>
+
+#include "daemon/log.hpp"
+#include "daemon/service.hpp"
+#include "wire/token.hpp"
+
+namespace tracewire::daemon {
+namespace {
+
+using namespace std::chrono_literals;
+
+// After a deadline, how long the worker gets to say where the handler stood. Shorter than the time
+// that a daemon further down gives this one.
+constexpr auto time_for_stack = 600ms;
+constexpr auto time_to_die = 1s;  // Once its link has closed.
+constexpr std::size_t most_backlog_bytes = std::size_t{1} << 20U;
+constexpr std::size_t most_calls = Slate::slots / 2;
+constexpr int most_lost_workers = 3;
+
+wire::Limits limits_for(const Core& core) {
+  wire::Limits limits = core.settings.limits.at_least_defaults();
+  limits.max_nesting += 8;  // The envelope around a stream's items.
+  return limits;
+}
+
+// What a handler raises because it was asked to stop is no news.
+bool obeys_stop(std::string_view kind) {
+  return kind == "tracewire.Interrupted" || kind == "tracewire.Cancelled" ||
+         kind.ends_with("CancelledError");
+}
+
+}  // namespace
+
+class WorkerPeer::Control final : public Peer {
+public:
+  Control(Core& core, Fd socket) : Peer(core, std::move(socket), limits_for(core)) {}
+
+  void ask(std::string_view name, const Value::List& args, Call::Done done, Seconds patience) {
+    const CallPtr call = Call::own(core_, name, args, std::move(done));
+    if (!link.open()) return call->cancel("the worker has gone");
+    call->set_timeout(patience.count());
+    give(call, name);
+  }
+  void close() {
+    link.close();
+    for (const CallPtr& call : all_given()) call->cancel("the worker has gone");
+  }
+
+private:
+  void on_request(const wire::Request& /*request*/) override {}
+  void on_refused(const Value& /*error*/, std::optional<wire::Id> /*request*/) override {}
+  void on_end(const std::string& /*reason*/, bool /*can_still_write*/) override {}
+};
+
+WorkerPeer::WorkerPeer(Core& core, Service& service, ServiceSettings settings, Process process)
+    : Peer(core, std::move(process.calls), limits_for(core)),
+      service_(service),
+      settings_(std::move(settings)),
+      process_(std::move(process)),
+      control_(std::make_unique<Control>(core, std::move(process_.control))),
+      standard_output_(core.loop, std::move(process_.standard_output), 1, service.name(),
+                       [this] { return given(process_.slate().watched).get(); }),
+      standard_error_(core.loop, std::move(process_.standard_error), 2, service.name(),
+                      [this] { return given(process_.slate().watched).get(); }) {
+  process_.on_exit([this](Exit exit) { on_exit(exit); });
+  load();
+}
+
+WorkerPeer::~WorkerPeer() = default;
+
+void WorkerPeer::load() {
+  const Limits& limits = core_.settings.limits;
+  const Value service = Value::Map{
+      {"python", Value::List(settings_.python.begin(), settings_.python.end())},
+      {"plugins", Value::List(settings_.plugins.begin(), settings_.plugins.end())},
+      {"venv", settings_.venv},
+      {"package", worker_folder() + "/python/tracewire"},
+      {"memory_limit", settings_.memory_limit},
+      {"host", core_.host},
+      {"locals", core_.settings.error_detail == wire::Detail::locals},
+      {"limits", limits.to_value()},
+      {"max_call_depth", limits.max_call_depth},
+  };
+  give(Call::own(core_, "tw.load", {service},
+                 [this](auto error, auto result) { on_loaded(error, result); }),
+       "tw.load");
+  timer_.start(core_.loop, Seconds(settings_.start_timeout), [this] {
+    replace(
+        fmt::format("it was still loading after {:g} s (start_timeout)", settings_.start_timeout));
+  });
+}
+
+void WorkerPeer::on_loaded(std::string_view error, std::string_view result) {
+  if (state_ != State::starting) return;
+  loading_ = false;
+  timer_.stop();
+  // What it printed while loading belongs before the verdict.
+  standard_output_.catch_up();
+  standard_error_.catch_up();
+  if (!error.empty()) {
+    retire();
+    return service_.failed_to_load(*this, wire::decode_error(error));
+  }
+  state_ = State::serving;
+  service_.loaded(*this, wire::decode(result));
+}
+
+bool WorkerPeer::has_room(bool reentrant) const {
+  if (cut_off_ || !link.open()) return false;
+  if (reentrant) return state_ != State::starting && given_.size() < Slate::slots - 1;
+  return state_ == State::serving && !candidate && given_.size() < most_calls &&
+         link.backlog() < most_backlog_bytes;
+}
+
+wire::Id WorkerPeer::next_id() {
+  wire::Id id = Peer::next_id();
+  while (!process_.slate().has_room_for(id)) id = Peer::next_id();
+  process_.slate().offer(id);
+  return id;
+}
+
+void WorkerPeer::run(const CallPtr& call) { give(call, call->name); }
+
+void WorkerPeer::on_uploaded(Call& call) {
+  call.occupies =
+      call.manner.blocks && !call.is_own() && call.name != "tw.callback" && !call.is_item();
+  if (call.occupies) ++occupied_;
+}
+
+void WorkerPeer::on_returning(Call& call) {
+  if (std::exchange(call.occupies, false)) --occupied_;
+  service_.dispatch_soon();
+}
+
+void WorkerPeer::on_released(Call& call) {
+  process_.slate().clear(call.callee_id);
+  on_returning(call);
+  leave_if_done();
+}
+
+void WorkerPeer::on_written() {
+  Peer::on_written();
+  service_.dispatch_soon();
+}
+
+void WorkerPeer::on_response(const CallPtr& call, const wire::Response& response) {
+  if (!call->is_own()) service_.note_answer();
+  if (!call->answered() && !call->overdue) return Peer::on_response(call, response);
+  release(*call);
+  if (!response.error.empty() && !obeys_stop(wire::peek_text(response.error, "kind")))
+    core_.errors.record(call->name + " (after its caller was answered)",
+                        wire::Buffer(response.error));
+}
+
+bool WorkerPeer::withdraw(Call& call) {
+  if (!process_.slate().withdraw(call.callee_id)) return false;
+  if (call.upload) link.send(wire::Cancel{call.callee_id});
+  return true;
+}
+
+void WorkerPeer::abandon(Call& call) {
+  // Items and callbacks for a nested call are never marked as started, so they go this way too.
+  if (withdraw(call)) return void(release(call));
+  link.send(wire::Cancel{call.callee_id});  // Ends its result's transfer, if there is one.
+  if (!call.overdue) ask_to_stop(call, {});
+  leave_if_done();
+}
+
+void WorkerPeer::ask_to_stop(Call& call, Call::Done with_stack) {
+  const bool stack = with_stack != nullptr;
+  control_->ask(
+      "tw.stop", {call.callee_id, stack}, stack ? std::move(with_stack) : [](auto, auto) {},
+      time_for_stack);
+}
+
+void WorkerPeer::expire(Call& call) {
+  const CallPtr kept = call.shared_from_this();
+  if (withdraw(call)) {
+    release(call);
+    const std::string busy = running();
+    return call.give_up(call.deadline_error(
+        call.name == "tw.callback" ? "before the caller answered"
+        : busy.empty()             ? "before it had started"
+                                   : "before it had started; its worker was busy with " + busy));
+  }
+  call.overdue = true;
+  if (call.answered()) return wait_out_grace(call);
+  ask_to_stop(call, [this, kept](std::string_view error, std::string_view frames) {
+    Value late = kept->deadline_error(
+        kept->manner.interruptible ? "while it was running"
+                                   : "while it was running; it is not interruptible, and runs on");
+    if (error.empty()) late.set("traceback", wire::decode(frames));
+    if (!error.empty()) late.set("cut", Value::List{"the worker did not say where it stood"});
+    kept->give_up(late);
+    if (kept->callee == this) wait_out_grace(*kept);
+  });
+}
+
+void WorkerPeer::wait_out_grace(Call& call) {
+  if (!call.manner.interruptible) return;
+  call.timer.start(core_.loop, Seconds(settings_.grace), [this, &call] {
+    if (process_.slate().held()) return wait_out_grace(call);
+    replace(fmt::format("{} ran out of time and did not stop within {:g} s (grace)", call.name,
+                        settings_.grace));
+  });
+}
+
+void WorkerPeer::hand_back(const CallPtr& call) {
+  release(*call);
+  call->upload.reset();
+  call->moving.reset();
+  service_.take_back(call);
+}
+
+void WorkerPeer::hand_back_unstarted() {
+  std::vector<CallPtr> calls = all_given();
+  std::reverse(calls.begin(), calls.end());
+  for (const CallPtr& call : calls)
+    if (call->tally && !call->options.reentrant && !(call->upload && call->upload->spent()) &&
+        withdraw(*call))
+      hand_back(call);
+}
+
+void WorkerPeer::retire() {
+  if (state_ == State::starting && loading_) {
+    loading_ = false;
+    return replace("it is no longer needed");
+  }
+  if (state_ != State::starting && state_ != State::serving) return;
+  state_ = State::retiring;
+  leave_if_done();
+}
+
+void WorkerPeer::leave_if_done() {
+  if (state_ != State::retiring) return;
+  const auto wanted = [](const auto& entry) { return !entry.second->answered(); };
+  if (std::any_of(given_.begin(), given_.end(), wanted)) return;
+  if (given_.empty()) {
+    state_ = State::leaving;
+    link.close();
+  }
+  timer_.start(core_.loop, Seconds(settings_.grace), [this] {
+    if (state_ == State::retiring && process_.slate().held()) return leave_if_done();
+    replace(fmt::format("it was retired and did not end within {:g} s (grace)", settings_.grace));
+  });
+}
+
+void WorkerPeer::replace(std::string because) {
+  if (state_ == State::condemned || state_ == State::dead) return;
+  state_ = State::condemned;
+  replaced_because_ = std::move(because);
+  hand_back_unstarted();
+  kill_when_allowed();
+}
+
+void WorkerPeer::kill_when_allowed() {
+  if (process_.slate().condemn()) return process_.kill();
+  timer_.start(core_.loop, 20ms, [this] { kill_when_allowed(); });
+}
+
+void WorkerPeer::on_refused(const Value& error, std::optional<wire::Id> /*request*/) {
+  cut_off_ = true;
+  replace("it broke the protocol: " + error["message"].text());
+}
+
+void WorkerPeer::on_end(const std::string& /*reason*/, bool /*can_still_write*/) {
+  cut_off_ = true;
+  if (state_ == State::condemned || state_ == State::dead) return;
+  timer_.start(core_.loop, time_to_die, [this] { replace("it closed its link to the daemon"); });
+}
+
+std::string WorkerPeer::running() const {
+  const CallPtr call = given(process_.slate().running);
+  return call ? call->name : "";
+}
+
+void WorkerPeer::on_exit(Exit exit) {
+  standard_output_.finish();
+  standard_error_.finish();
+  link.drain();
+  link.close();
+  const State before = std::exchange(state_, State::dead);
+  timer_.stop();
+  const auto death = std::make_shared<Death>(Death{service_.name(),
+                                                   exit,
+                                                   replaced_because_,
+                                                   running(),
+                                                   loading_,
+                                                   standard_error_.last_lines(),
+                                                   {}});
+
+  // A worker that dies of itself before any call starts must not keep calls circling for ever.
+  const bool unprovoked = before == State::serving && death->running.empty();
+  std::vector<std::pair<CallPtr, bool>> lost;
+  std::vector<CallPtr> calls = all_given();
+  std::reverse(calls.begin(), calls.end());
+  for (const CallPtr& call : calls) {
+    const bool started = !withdraw(*call);
+    if (!started && call->tally && !(call->upload && call->upload->spent()) &&
+        (!unprovoked || ++call->lost_workers < most_lost_workers)) {
+      hand_back(call);
+      continue;
+    }
+    release(*call);
+    call->timer.stop();
+    call->upload.reset();
+    call->download.reset();
+    if (!call->is_own() && !call->answered()) lost.emplace_back(call, started);
+  }
+  cancel_asked("the worker that made it has died");
+  if (before == State::serving || (before == State::condemned && !loading_))
+    service_.lost(*this, before == State::serving);
+
+  const bool expected = before == State::leaving && exit.signal == 0 && exit.status == 0;
+  auto answer = [this, death, lost, expected] {
+    if (loading_) service_.failed_to_load(*this, death->error("", false));
+    if (!loading_ && !expected && lost.empty())
+      core_.errors.record(service_.name(), wire::encode_error(death->error("", false)));
+    for (auto one = lost.rbegin(); one != lost.rend(); ++one)
+      one->first->give_up(death->error(one->first->name, one->second));
+    control_->close();
+    service_.remove(*this);
+  };
+  std::string report = process_.crash_report();
+  if (report.empty()) return answer();
+  // Reading debug information can take long.
+  core_.loop.offload([death, report = std::move(report),
+                      host = core_.host] { death->crash = host::read_crash(report, host); },
+                     answer);
+}
+
+Value WorkerPeer::status() const {
+  Value::List names;
+  for (const CallPtr& call : all_given())
+    if (call->tally && process_.slate().started(call->callee_id)) names.emplace_back(call->name);
+  const char* const state = state_ == State::starting  ? "starting"
+                            : state_ != State::serving ? "retiring"
+                            : names.empty()            ? "idle"
+                                                       : "busy";
+  return Value::Map{{"pid", process_.slate().pid.load()}, {"state", state}, {"running", names}};
+}
+
+void WorkerPeer::ask_for_stacks(bool native, std::function<void(Value)> done) {
+  Value::List unknown;
+  const Value now = status();
+  for (const Value& name : now["running"].items())
+    unknown.emplace_back(Value::Map{{"name", name}, {"traceback", Value::List()}});
+  Value stacks = Value::Map{{"service", service_.name()}, {"pid", now["pid"]}, {"calls", unknown}};
+  control_->ask(
+      "tw.stack", {native},
+      [stacks = std::move(stacks), done = std::move(done)](auto error, auto calls) mutable {
+        if (error.empty()) stacks.set("calls", wire::decode(calls));
+        done(std::move(stacks));
+      },
+      2s);
+}
+
+}  // namespace tracewire::daemon

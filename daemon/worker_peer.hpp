@@ -1,0 +1,82 @@
+// daemon/worker_peer.hpp: one worker, as the daemon sees it.
+//
+//   starting ─▶ serving ─▶ retiring (finishes its calls) ─▶ leaving ─▶ dead
+//                  └─────▶ condemned (killed, once nothing uninterruptible runs) ─▶ dead
+//
+// It may die in any state. Whatever happens, each call that it was given is answered, or goes back
+// to the service if it had not started.
+#pragma once
+
+#include "daemon/death.hpp"
+#include "daemon/output_pipe.hpp"
+#include "daemon/peer.hpp"
+#include "daemon/process.hpp"
+
+namespace tracewire::daemon {
+
+class WorkerPeer final : public Peer {
+public:
+  enum class State { starting, serving, retiring, leaving, condemned, dead };
+
+  WorkerPeer(Core& core, Service& service, ServiceSettings settings, Process process);
+  ~WorkerPeer() override;
+
+  [[nodiscard]] State state() const { return state_; }
+  [[nodiscard]] bool is_worker() const override { return true; }
+  // How many plain calls it has yet to finish, and how many calls of any kind.
+  [[nodiscard]] std::size_t occupied() const { return occupied_; }
+  [[nodiscard]] std::size_t calls() const { return given_.size(); }
+  [[nodiscard]] bool has_room(bool reentrant) const;
+
+  void run(const CallPtr& call);
+  void abandon(Call& call) override;
+  void expire(Call& call) override;
+
+  void hand_back_unstarted();
+  void retire();
+  void replace(std::string because);
+
+  [[nodiscard]] Value status() const;
+  // `done` gets `{service, pid, calls}`, within two seconds.
+  void ask_for_stacks(bool native, std::function<void(Value)> done);
+
+  bool candidate = false;  // Started by a reload that has not taken over yet.
+
+private:
+  class Control;
+
+  wire::Id next_id() override;
+  void on_response(const CallPtr& call, const wire::Response& response) override;
+  void on_uploaded(Call& call) override;
+  void on_returning(Call& call) override;
+  void on_released(Call& call) override;
+  void on_written() override;
+  void on_refused(const Value& error, std::optional<wire::Id> request) override;
+  void on_end(const std::string& reason, bool can_still_write) override;
+
+  void load();
+  void on_loaded(std::string_view error, std::string_view result);
+  bool withdraw(Call& call);
+  void hand_back(const CallPtr& call);
+  void ask_to_stop(Call& call, Call::Done with_stack);
+  void wait_out_grace(Call& call);
+  void leave_if_done();
+  void kill_when_allowed();
+  void on_exit(Exit exit);
+  [[nodiscard]] std::string running() const;
+
+  Service& service_;
+  const ServiceSettings settings_;
+  Process process_;
+  std::unique_ptr<Control> control_;
+  OutputPipe standard_output_;
+  OutputPipe standard_error_;
+  State state_ = State::starting;
+  std::string replaced_because_;
+  std::size_t occupied_ = 0;
+  bool loading_ = true;
+  bool cut_off_ = false;
+  Timer timer_;
+};
+
+}  // namespace tracewire::daemon
