@@ -14,7 +14,7 @@
 namespace tracewire::host {
 namespace {
 
-constexpr std::size_t most_message_bytes = std::size_t{1} << 20U;
+constexpr std::size_t most_message_bytes = std::size_t{256} << 10U;
 constexpr std::size_t brief_message_bytes = 1000;
 constexpr int most_causes = 100;
 

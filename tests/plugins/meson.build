@@ -1,5 +1,8 @@
 # Built as a user builds one: from the installed headers alone, and linked to nothing.
 plugin_names = [
+  'flowing',
+  'raising',
+  'typed',
   'throwing',
 ]
 

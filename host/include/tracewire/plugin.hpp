@@ -10,6 +10,7 @@
 
 #include <tracewire/convert.hpp>
 #include <tracewire/detail/plugin_errors.hpp>
+#include <tracewire/keyword.hpp>
 
 #include <deque>
 #include <map>
@@ -216,13 +217,14 @@ private:
 // Throws the RemoteError that it gave, or ReturnError if its result is no R.
 template <class R = Value, class... Args>
 R call(std::string_view name, const Args&... args) {
-  if constexpr (detail::all_travel<R, Args...>()) {
+  if constexpr (detail::all_travel<R, detail::Unnamed<Args>...>()) {
     if (!detail::plugin_host)
       throw std::logic_error("tracewire::call works only in a plugin that a daemon has loaded");
     detail::Arena arena;
-    const tw_value list = detail::write_all(TW_LIST, arena, args...);
+    const detail::Packed packed = detail::pack(arena, args...);
     detail::Outcome<R> outcome(name);
-    detail::plugin_host->call(name.data(), name.size(), &list, nullptr, outcome.reply());
+    detail::plugin_host->call(name.data(), name.size(), &packed.args, &packed.kwargs,
+                              outcome.reply());
     return outcome.take();
   } else {
     std::terminate();

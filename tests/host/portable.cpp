@@ -1,0 +1,36 @@
+// What depends on the compiler, its library and its flags. test_toolchains.py builds it each way.
+#include <tracewire/plugin.hpp>
+
+#include <cstdlib>
+
+namespace dsp {
+
+struct Clipped : std::out_of_range {
+  using out_of_range::out_of_range;
+};
+
+__attribute__((always_inline)) inline int limit(int level) {
+  if (level > 9) throw Clipped("level " + std::to_string(level));
+  return level;
+}
+
+__attribute__((noinline)) int amplify(int level) { return 2 * limit(level); }
+
+}  // namespace dsp
+
+TRACEWIRE_PLUGIN(portable, m) {
+  if (std::getenv("PORTABLE_REFUSES")) throw std::runtime_error("no device found");
+  const char* fallback = std::getenv("PORTABLE_DEFAULT");
+  m.def(
+      "amplify",
+      [](int level) {
+        try {
+          return dsp::amplify(level);
+        } catch (const dsp::Clipped&) {
+          std::throw_with_nested(std::invalid_argument("too loud"));
+        }
+      },
+      fallback ? tracewire::Param("level", fallback) : "level");
+  m.def("relay",
+        [](const std::string& name, int level) { return tracewire::call<int>(name, level); });
+}

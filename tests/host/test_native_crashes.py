@@ -1,0 +1,89 @@
+"""The stack and the reason that a caller gets when native code kills its worker."""
+
+import signal
+
+import pytest
+from harness import HANDLERS, Daemon, plugin
+from host_support import failure, names, sources
+
+import tracewire
+
+
+@pytest.fixture
+def crash():
+    """Makes a call in a daemon of its own, since restarts back off, and gives its `Crashed`."""
+    daemon = Daemon("--plugin", plugin("flowing"), "--python", HANDLERS / "mixed.py")
+    with daemon, tracewire.connect(daemon.url) as board:
+
+        def call(*request):
+            error, frame = failure(board.call, *request)
+            assert isinstance(error, tracewire.Crashed)
+            return error, frame
+
+        yield call
+
+
+def test_a_bad_write_has_its_address_and_line(crash):
+    error, frame = crash("flowing.write_to", 24)
+    assert (error.signal, error.address, error.call) == (signal.SIGSEGV, 24, "flowing.write_to")
+    assert sources(frame) == ["*reinterpret_cast<volatile int*>(address) = 1;"]
+    assert "overflow" not in str(error)
+
+
+def test_a_call_through_a_null_pointer_shows_its_caller(crash):
+    error, frame = crash("flowing.call_null")
+    assert "call through a null pointer" in str(error)
+    assert sources(frame) == ["nowhere();"]
+
+
+@pytest.mark.parametrize(
+    ("name", "oldest"), [("overflow", "<lambda>"), ("overflow_on_thread", "recurse")]
+)
+def test_a_stack_overflow_is_folded(crash, name, oldest):
+    error, frame = crash(f"flowing.{name}")
+    assert "stack overflow" in str(error)
+    assert (names(frame)[0], names(frame)[-1]) == (oldest, "recurse")
+    assert len(names(frame)) <= 3
+    assert max(entry.get("repeat", 0) for entry in frame["traceback"]) > 1000
+
+
+def test_a_failed_assert_shows_its_line(crash):
+    error, frame = crash("flowing.check_positive", -1)
+    assert error.signal == signal.SIGABRT
+    assert "failed assertion" in str(error)
+    assert "assert(number > 0)" in sources(frame)[0]
+    assert "abort" in names(frame)
+
+
+def test_terminate_names_the_exception_and_its_throw(crash):
+    error, frame = crash("flowing.terminate")
+    assert "an uncaught std::runtime_error: nobody catches this" in str(error)
+    assert names(frame) == ["give_up"]
+
+
+def test_a_crash_in_a_stream_has_the_streams_frames(crash):
+    error, frame = crash("flowing.dying_stream")
+    assert (error.call, names(frame)) == ("flowing.dying_stream", ["<lambda>", "write_to"])
+
+
+def test_python_and_native_frames_stand_in_call_order(crash):
+    _, frame = crash("mixed.down", ["flowing.relay", "mixed.down", ["flowing.write_to", 8]])
+    assert [(entry["function"], entry["call"]) for entry in frame["traceback"]] == [
+        ("down", "mixed.down"),
+        ("relay", "flowing.relay"),
+        ("down", "mixed.down"),
+        ("write_to", "flowing.write_to"),
+    ]
+    assert sources(frame)[0] == "return tracewire.call(*request)"
+
+
+def test_a_python_callback_stands_after_the_function_that_called_it(crash):
+    _, frame = crash("mixed.lend", 8)
+    assert names(frame) == ["lend", "<lambda>", "poke", "write_to"]
+
+
+def test_the_native_frames_under_a_python_frame_are_shown(crash):
+    _, frame = crash("mixed.abort_in_libc")
+    assert names(frame)[0] == "abort_in_libc"
+    assert "abort" in names(frame)[1:]
+    assert not any("libpython" in entry.get("module", "") for entry in frame["traceback"])
