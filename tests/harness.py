@@ -11,6 +11,7 @@ ROOT = Path(__file__).resolve().parent.parent
 BUILD = Path(os.environ.get("TRACEWIRE_BUILD", ROOT / "build")).resolve()
 TRACEWIRED = BUILD / "daemon" / "tracewired"
 HANDLERS = ROOT / "tests" / "handlers"
+KERNELS = BUILD / "examples" / "kernels.so"
 PLUGIN_INCLUDES = [f"-I{ROOT / folder / 'include'}" for folder in ("wire", "host")]
 PATIENCE = 30  # Seconds after which a wait counts as a hang.
 
