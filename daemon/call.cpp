@@ -17,7 +17,7 @@ using wire::Side;
 
 // The time that a handler gets to let a nested call's DeadlineExceeded pass through it, which gives
 // its caller the whole stack down to where the innermost handler stood.
-constexpr auto time_to_pass_on = 100ms;
+constexpr auto time_to_pass_on = 300ms;
 
 }  // namespace
 
@@ -115,6 +115,9 @@ void Call::conclude(std::string_view error_kind) {
   body = {};
   queued.reset();
   moving.reset();
+  // A handler that keeps making calls after its deadline gets this time only once.
+  if (parent && error_kind == "tracewire.DeadlineExceeded" && parent->deadline_ > received_)
+    parent->passing_on_until_ = Clock::now() + time_to_pass_on;
   if (parent) std::exchange(parent, nullptr)->children_.erase(this);
   while (!children_.empty()) {
     Call& child = *children_.extract(children_.begin()).value();
@@ -145,7 +148,7 @@ void Call::set_timeout(double seconds) {
   if (deadline_ && *deadline_ <= deadline) return;
   deadline_ = deadline;
   timeout_ = seconds;
-  timer.start(core.loop, deadline - Clock::now(), [this] { on_deadline(false); });
+  timer.start(core.loop, deadline - Clock::now(), [this] { on_deadline(); });
 }
 
 void Call::adopt(Call& child) {
@@ -156,12 +159,12 @@ void Call::adopt(Call& child) {
   child.timeout_ = timeout_;
 }
 
-void Call::on_deadline(bool nested_call_was_open) {
+void Call::on_deadline() {
   const CallPtr self = shared_from_this();
   const bool open = std::any_of(children_.begin(), children_.end(),
                                 [](const Call* child) { return child->deadline_.has_value(); });
-  if (open || nested_call_was_open)
-    return timer.start(core.loop, time_to_pass_on, [this, open] { on_deadline(open); });
+  if (open || Clock::now() < passing_on_until_)
+    return timer.start(core.loop, time_to_pass_on / 10, [this] { on_deadline(); });
   if (download) return give_up(deadline_error("while its result was on its way"));
   holder ? holder->expire(*this) : give_up(deadline_error("before it had started"));
 }

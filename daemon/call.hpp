@@ -119,11 +119,12 @@ public:
   int lost_workers = 0;
 
 private:
-  void on_deadline(bool nested_call_was_open);
+  void on_deadline();
   void conclude(std::string_view error_kind);
 
   const Clock::time_point received_ = Clock::now();
   std::optional<Clock::time_point> deadline_;
+  Clock::time_point passing_on_until_;
   double timeout_ = 0;
   Done done_;
   std::unordered_set<Call*> children_;

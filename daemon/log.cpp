@@ -5,6 +5,7 @@
 
 #include <tracewire/detail/render.hpp>
 
+#include <atomic>
 #include <condition_variable>
 #include <mutex>
 #include <thread>
@@ -80,7 +81,9 @@ public:
 
   void flush() {
     std::unique_lock lock(mutex_);
-    changed_.wait_for(lock, 2s, [this] { return entries_.empty() && !writing_; });
+    for (std::size_t seen = written_;
+         !changed_.wait_for(lock, 1s, [this] { return entries_.empty() && !writing_; });)
+      if (std::exchange(seen, written_) == written_) return;
   }
 
 private:
@@ -95,7 +98,10 @@ private:
       bytes_ = 0;
       writing_ = true;
       lock.unlock();
-      for (const Entry& entry : entries) write_all(line_of(entry));
+      for (const Entry& entry : entries) {
+        write_all(line_of(entry));
+        ++written_;
+      }
       if (dropped > 0)
         write_all(fmt::format("the log fell behind, and {} entries were dropped\n", dropped));
       std::this_thread::sleep_for(batch_time);
@@ -110,6 +116,7 @@ private:
   std::vector<Entry> entries_;
   std::size_t bytes_ = 0;
   std::size_t dropped_ = 0;
+  std::atomic<std::size_t> written_ = 0;
   bool writing_ = false;
 };
 

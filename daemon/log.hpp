@@ -22,7 +22,7 @@ void log(fmt::format_string<Args...> format, Args&&... args) {
 // `text`, and then the encoded error frame in full.
 void log_error(std::string text, wire::Buffer error);
 
-// Waits, for at most two seconds, until all is written.
+// Waits until all is written, or nothing has been for a second.
 void flush_log();
 
 }  // namespace tracewire::daemon
