@@ -12,5 +12,6 @@ catch2_main_dep = declare_dependency(
 test_options = ['optimization=0']
 
 subdir('plugins')
+subdir('wire')
 subdir('host')
 subdir('sdk')
