@@ -37,7 +37,7 @@ template <class... Args>
 Packed pack(Arena& arena, const Args&... all) {
   constexpr std::size_t named = (std::size_t{KeywordTraits<Args>::value} + ... + 0);
   constexpr std::size_t unnamed = sizeof...(Args) - named;
-  tw_value* item = arena.allocate<tw_value>(unnamed + 2 * named);
+  auto* item = arena.allocate<tw_value>(unnamed + 2 * named);
   tw_value* entry = item + unnamed;
   const Packed packed{items_view(TW_LIST, item, unnamed), items_view(TW_MAP, entry, named)};
   [[maybe_unused]] const auto put = [&](const auto& argument) {
