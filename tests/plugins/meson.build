@@ -1,5 +1,6 @@
 # Built as a user builds one: from the installed headers alone, and linked to nothing.
 plugin_names = [
+  'sdk_native',
   'flowing',
   'raising',
   'typed',

@@ -1,0 +1,22 @@
+foreach plugin : test_plugins
+  if plugin.name() == 'sdk_native'
+    sdk_native = plugin
+  endif
+endforeach
+
+sdk_tests = executable(
+  'sdk_tests', 'calls_test.cpp', 'faults_test.cpp', 'values_test.cpp',
+  dependencies: [catch2_main_dep, sdk_dep, signature_dep],
+  override_options: test_options,
+)
+test(
+  'sdk', sdk_tests,
+  suite: 'sdk',
+  env: {
+    'TRACEWIRED': tracewired.full_path(),
+    'SDK_NATIVE': sdk_native.full_path(),
+    'SDK_PYTHON': meson.project_source_root() / 'tests/handlers/sdk_python.py',
+  },
+  depends: [daemon_programs, sdk_native],
+  timeout: 300,
+)
