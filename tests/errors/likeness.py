@@ -17,6 +17,12 @@ _spec.loader.exec_module(failing)
 caught = failing.caught
 
 
+def raised_by(function, *args):
+    """As `caught`, whose own frame in failing.py would be on the local side only."""
+    error = caught(function, *args)
+    return error.with_traceback(error.__traceback__.tb_next)
+
+
 def capture(error, **options):
     return _errors.capture(error, **{"host": "board", "call": "test.call", **options})
 
@@ -47,7 +53,9 @@ def assert_alike(local, remote):
         partners[id(here)] = there
         assert isinstance(there, type(here))
         assert isinstance(there, _errors.RemoteError)
-        assert _facts(there, like=here) == _facts(here, like=here)
+        expected, found = _facts(here, like=here), _facts(there, like=here)
+        for fact in expected:
+            assert found[fact] == expected[fact], f"{fact}: {found[fact]} for {expected[fact]}"
         pending += [(here.__cause__, there.__cause__), (here.__context__, there.__context__)]
         if isinstance(here, BaseExceptionGroup):
             pending += zip(here.exceptions, there.exceptions, strict=True)
@@ -59,7 +67,7 @@ def assert_printed_alike(local, remote):
         elsewhere = r'(?m)^[ |]*File "(?!.*failing\.py").*, in .*\n(?:[ |]*    .*\n)*'
         return re.sub(elsewhere, "", without_hosts)
 
-    assert text(remote) == text(local)
+    assert text(remote) == text(local), f"{text(remote)}\nfor\n{text(local)}"
 
 
 def _facts(error, like):

@@ -5,7 +5,7 @@ import traceback
 
 import pytest
 from harness import HANDLERS, Daemon, plugin
-from likeness import assert_alike, caught, failing, printed
+from likeness import assert_alike, caught, failing, printed, raised_by
 
 import tracewire
 from tracewire import error_class
@@ -75,9 +75,7 @@ def test_a_cpp_error_passes_through_python_unchanged(board):
 
 def test_a_python_error_passes_through_cpp_unchanged(board):
     for name in failing.CASES:
-        remote = caught(board.call, "relaying.forward", "throwing.forward", "failing.run", name)
-        local = caught(failing.run, name)
-        local.__traceback__ = local.__traceback__.tb_next  # The frame of `caught`.
-        assert_alike(local, remote)
+        remote = raised_by(board.call, "relaying.forward", "throwing.forward", "failing.run", name)
+        assert_alike(raised_by(failing.run, name), remote)
         languages = [frame["language"] for frame in remote.error_frame["traceback"]]
         assert (languages[:2], languages[-1]) == (["python", "native"], "python"), name

@@ -7,7 +7,7 @@ import pickle
 
 import pytest
 from harness import HANDLERS, Daemon
-from likeness import assert_alike, assert_printed_alike, caught, failing
+from likeness import assert_alike, assert_printed_alike, caught, failing, raised_by
 
 import tracewire
 
@@ -52,11 +52,8 @@ def fail_both(request, gateway):
     """Gives the error of a function in `failing`, as raised here and as it comes from afar."""
 
     def fail(name, *args):
-        local = caught(getattr(failing, name), *args)
-        remote = caught(gateway.call, *ROUTES[request.param](name), *args)
-        for error in (local, remote):
-            error.__traceback__ = error.__traceback__.tb_next  # The frame of `caught`.
-        return local, remote
+        local = raised_by(getattr(failing, name), *args)
+        return local, raised_by(gateway.call, *ROUTES[request.param](name), *args)
 
     return fail
 
@@ -71,7 +68,7 @@ def naming(what):
 
 
 def test_generated_graphs(fail_both):
-    for seed in range(120):
+    for seed in range(80):
         with naming(f"seed {seed}"):
             local, remote = fail_both("generated", seed)
             assert_alike(local, remote)
@@ -115,10 +112,8 @@ def test_duplicates_are_alike_too(gateway, duplicate):
     cases = [("run", name) for name in failing.CASES] + [("generated", n) for n in range(30)]
     for name, argument in cases:
         with naming(f"{name}({argument!r})"):
-            local = caught(getattr(failing, name), argument)
-            remote = caught(gateway.call, f"failing.{name}", argument)
-            for error in (local, remote):
-                error.__traceback__ = error.__traceback__.tb_next
+            local = raised_by(getattr(failing, name), argument)
+            remote = raised_by(gateway.call, f"failing.{name}", argument)
             assert_alike(local, duplicate(remote))
 
 

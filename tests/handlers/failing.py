@@ -312,9 +312,11 @@ def make_builtin(name):
 
 @tracewire.function
 def builtin(name, as_cause=False):
+    error = make_builtin(name)
+    error.__suppress_context__ = False  # CPython reuses a MemoryError without resetting this.
     if as_cause:
-        raise RuntimeError("outer") from caught(throw, make_builtin(name))
-    raise make_builtin(name)
+        raise RuntimeError("outer") from caught(throw, error)
+    raise error
 
 
 SCALARS = [None, True, 0, -(2**63), 2**64 - 1, -0.0, 1.5, float("nan"), float("inf")]

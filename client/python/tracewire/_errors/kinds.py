@@ -208,15 +208,15 @@ def _derive(name: str, naming: dict[str, Any], wanted: list[ErrorClass]) -> Erro
     distinct = list({id(cls): cls for cls in wanted}.values())
     implied = {id(base) for cls in distinct for base in cls.__mro__[1:]}
     bases = [cls for cls in distinct if id(cls) not in implied]
-    bases.sort(key=lambda cls: not issubclass(cls, RemoteError))
 
     # A slot keeps the record out of vars(error).
     namespace = {**naming, "__slots__": (RECORD,), "__str__": RemoteError.__str__}
     metaclass: type = type
-    for base in reversed(bases):
+    for base in reversed(bases):  # The nearest real class has the last word.
         namespace.update(_overrides(base))
         if issubclass(type(base), metaclass):
             metaclass = type(base)
+    bases.sort(key=lambda cls: not issubclass(cls, RemoteError))
     # Calling the metaclass would run its code. ABCMeta's is needed, and harmless.
     new: Any = ABCMeta.__new__ if issubclass(metaclass, ABCMeta) else type.__new__
     made: ErrorClass = new(metaclass, name, tuple(bases), namespace)

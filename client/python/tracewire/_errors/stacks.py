@@ -36,8 +36,13 @@ class Stacks:
         self._with_locals = detail == "locals"
         self._remote_only = remote_only
 
-    def capture(self, tb: TracebackType | None, budget: Budget, cut: list[str]) -> list[Frame]:
+    def capture(
+        self, tb: TracebackType | None, arrived: list[Frame], budget: Budget, cut: list[str]
+    ) -> list[Frame]:
+        """The frames of `tb`, followed by those that `arrived` if it no longer has remote ones."""
         entries = self._fold(tb)
+        if arrived and all(entry[1] is not None for entry in entries):
+            entries += [[frame, None, 0, 0] for frame in arrived]
         limit = budget.limits.frames
         if len(entries) > limit:
             entries = _drop_middle(entries, limit, keep_remote=budget.limits is LIMITS[0])

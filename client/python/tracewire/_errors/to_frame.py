@@ -102,7 +102,12 @@ class _Capturer:
         node = self._relay(error, record, cut) if record else self._describe(error, members, cut)
         self._nodes[id(error)] = node
 
-        frames = self._stacks.capture(TRACEBACK.__get__(error), self._budget, cut)
+        # Process pools and unittest clear an error's traceback before it is pickled or saved.
+        # A handler that does so means it.
+        arrived = (
+            untrusted.maps(record.frame, "traceback") if record and not self._is_answer else []
+        )
+        frames = self._stacks.capture(TRACEBACK.__get__(error), arrived, self._budget, cut)
         if frames or record is None:
             node["traceback"] = frames
         if notes := _notes(error):

@@ -114,7 +114,7 @@ def _make_frame(remote: Frame, origin: Frame | None) -> FrameType:
     text = untrusted.text(remote, "source")
     shown = one_line(text[:MAX_SOURCE_CHARS]) if 0 < line <= MAX_SOURCE_LINE else ""
     # After a separator, the rest of a host's name would be taken for a local file's base name.
-    host = one_line(untrusted.text(remote, "host")[:255]).replace("/", "_").replace("\\", "_")
+    host = one_line(untrusted.text(remote, "host")[:255].replace("/", "_").replace("\\", "_"))
     source = _source_with(f"{location(remote)}@{host or 'remote'}", line, shown)
     position = _position(remote, line, shown) if shown == text else _NO_COLUMNS
     scope = {"__name__": "<remote>", "__loader__": source, ORIGIN: origin}
