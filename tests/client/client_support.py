@@ -40,7 +40,8 @@ class Peer:
             self.unpacker.feed(data)
 
     def send(self, *messages):
-        self.socket.sendall(b"".join(m if type(m) is bytes else msgpack.packb(m) for m in messages))
+        pack = msgpack.Packer(unicode_errors="surrogatepass").pack
+        self.socket.sendall(b"".join(m if type(m) is bytes else pack(m) for m in messages))
 
     def greet(self, **limits):
         self.send([1, self.receive()[1], None, {"version": 1, "host": "fake", "limits": limits}])

@@ -5,18 +5,19 @@ from client_support import AsyncAsBlocking
 from harness import HANDLERS, ROOT, Daemon
 
 import tracewire
+from tracewire._cli import main
 
 
 @pytest.fixture(scope="session")
-def rig_daemon():
-    files = [HANDLERS / "rig.py", ROOT / "examples" / "sensor.py"]
+def desk_daemon():
+    files = [HANDLERS / "desk.py", ROOT / "examples" / "sensor.py"]
     with Daemon(*(word for file in files for word in ("--python", file))) as daemon:
         yield daemon
 
 
 @pytest.fixture
-def url(rig_daemon):
-    return rig_daemon.url
+def url(desk_daemon):
+    return desk_daemon.url
 
 
 @pytest.fixture(params=["blocking", "asyncio"])
@@ -34,3 +35,16 @@ def board(connect, url):
 def blocking(url):
     with tracewire.connect(url) as board:
         yield board
+
+
+@pytest.fixture
+def run(capsys, monkeypatch):
+    """Runs the command in this process; gives its status, standard output and standard error."""
+
+    def run_command(*words):
+        monkeypatch.setattr("sys.argv", ["tracewire", *map(str, words)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return (ended.value.code, *capsys.readouterr())
+
+    return run_command

@@ -4,6 +4,7 @@ import random
 import socket
 import struct
 import threading
+import time
 import tracemalloc
 
 import msgpack
@@ -249,12 +250,30 @@ def test_lost_link_says_whether_the_call_may_have_run(connect):
         peer.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
 
     with Scripted(reset, lambda peer: peer.first_call()) as server, connect(server.url) as board:
-        with pytest.raises(tracewire.TransportError, match="reset by peer.*may have run") as caught:
+        with pytest.raises(
+            tracewire.TransportError, match=r"reset by peer.*may have run"
+        ) as caught:
             board.call("a.b")
         assert caught.value.may_have_run
         with pytest.raises(tracewire.TransportError, match="did not run") as caught:
             board.call("a.b", bytes(2**20))  # It never gets credit.
         assert not caught.value.may_have_run
+
+
+def test_goodbye_to_an_idle_client_costs_no_call(connect):
+    connected, stopped = threading.Event(), threading.Event()
+
+    def stopping(peer):
+        peer.greet()
+        connected.wait(PATIENCE)
+        peer.send([2, "tw.goodbye", ["tracewire.Unreachable", "it is stopping"]])
+        time.sleep(0.01)  # A connection that was heard from just now is taken on trust.
+        stopped.set()
+
+    with Scripted(stopping, answering(7)) as server, connect(server.url) as board:
+        connected.set()
+        assert stopped.wait(PATIENCE)
+        assert board.call("a.b") == 7
 
 
 def test_link_cut_at_any_byte_of_an_answer_gives_an_error(connect):
