@@ -145,8 +145,9 @@ class AsyncLink(asyncio.BufferedProtocol):
             head, tail, counts = outbox.popleft()
             for part in (head, tail):
                 if part and not self._transport.is_closing():
-                    counts.append(len(part))
                     self._transport.write(part)
+                    if not self._transport.is_closing():  # Or the write failed at once.
+                        counts.append(len(part))
 
     def _is_readable(self) -> bool:
         if not hasattr(select, "poll"):

@@ -22,7 +22,7 @@ DESCRIBE_SECONDS = 5.0  # For dir() and help().
 RETRY_SECONDS = 0.1  # Between attempts to reach a board that is booting.
 # A connection that was heard from this recently is not checked before a call. No daemon restarts
 # that fast, and back-to-back calls save a system call.
-FRESH_SECONDS = 0.002
+FRESH_SECONDS = 0.0002
 CLOSED = "the board was closed"
 KEEP: Any = type("Keep", (), {"__repr__": lambda _: "<unchanged>"})()
 

@@ -17,6 +17,8 @@ from .limits import BYTES_PER_VALUE, COMPLEX, TENSOR, TUPLE_MARK, Limits, Refusa
 
 _WINDOW_BYTES = 32 * 1024
 _MARK = object()
+# msgpack's pure-Python form applies these even when it only skips.
+_ANY_LENGTH = {f"max_{what}_len": 2**31 - 1 for what in ("str", "bin", "array", "map", "ext")}
 
 # By first byte, for all that have a length field: what it is, and the width of that field.
 _SIZED = {
@@ -50,9 +52,9 @@ def read_header(data: memoryview, at: int) -> tuple[str, int, int]:
     return "scalar", _FIXED_BYTES.get(first, 0), at + 1
 
 
-def new_skipper(capacity: int) -> Any:
+def new_skipper() -> Any:
     """An Unpacker for `skip` and `tell`, which find where values end without building them."""
-    return msgpack.Unpacker(max_buffer_size=capacity, read_size=min(capacity, 4096))
+    return msgpack.Unpacker(max_buffer_size=2**31 - 1, read_size=4096, **_ANY_LENGTH)
 
 
 def refuse_extension(code: int, payload: bytes) -> NoReturn:
@@ -77,7 +79,7 @@ def decode_message(message: memoryview, limits: Limits) -> Any:
         what, count, start = read_header(message, 0)
         if what != "array" or count > 5:
             return None
-    skipper = new_skipper(len(message))
+    skipper = new_skipper()
     skipper.feed(message[start:])
     fields = []
     for index in range(count):
@@ -150,7 +152,7 @@ class _Decoder:
     def _small_values(self, at: int, most: int) -> tuple[list[Any], int]:
         """Has msgpack decode the values that lie wholly inside the next window."""
         window = self._data[at : at + _WINDOW_BYTES]
-        skipper = new_skipper(_WINDOW_BYTES)
+        skipper = new_skipper()
         skipper.feed(window)
         skip, tell = skipper.skip, skipper.tell
         count = size = 0

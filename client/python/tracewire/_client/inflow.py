@@ -172,7 +172,7 @@ class _Framer:
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
-        self._skipper = new_skipper(2**31 - 1)
+        self._skipper = new_skipper()
         self._start = 0
         self._fed = 0
 
