@@ -63,7 +63,7 @@ def test_both_clients_work_under_other_pythons(version, url, write):
 
         value = {(1, "a"): [1j, bytes(600_000), tracewire.Tensor(bytes(400_000), "float32")]}
         with tracewire.connect(sys.argv[1]) as board:
-            print(board.desk.apply(lambda x: x, value) == value, list(board.stream("desk.count", 2)))
+            print(board.desk.apply(dict, value) == value, list(board.stream("desk.count", 2)))
 
         async def main():
             async with tracewire.aio.connect(sys.argv[1]) as board:
