@@ -42,7 +42,7 @@ std::deque<Job>::iterator Scheduler::find_job(bool serving, const void* owner) {
       case Job::When::soon:
         return serving || busy_;
       default:
-        return job.owner == owner;
+        return pthread_equal(job.thread, pthread_self()) != 0;
     }
   });
 }

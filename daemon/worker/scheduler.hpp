@@ -22,11 +22,12 @@ struct Job {
     idle,     // On the serving thread, between calls.
     waiting,  // On the serving thread, also inside a nested call.
     soon,     // Also on another thread in a nested call, while the serving thread is busy.
-    owner,    // Only in the wait that `owner` names.
+    owner,    // On `thread`, while the wait that `owner` names lasts; also in a wait inside it.
   };
   When when;
   std::function<void()> run;
   const void* owner = nullptr;
+  pthread_t thread{};
 };
 
 class Scheduler {

@@ -103,7 +103,7 @@ void Worker::accept(Line& line, wire::Incoming incoming) {
     const void* waiter = found == pending_.end() ? nullptr : found->second.waiter;
     scheduler.post({waiter ? When::owner : When::waiting,
                     [this, &line, incoming = std::move(incoming)] { call_back(line, incoming); },
-                    waiter});
+                    waiter, waiter ? found->second.thread : pthread_t{}});
   } else if (incoming.name == "tw.load" && !loaded_) {
     scheduler.post({When::idle, [this, &line, incoming = std::move(incoming)] {
                       respond(line, incoming.id, [&] {

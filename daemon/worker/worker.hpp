@@ -40,6 +40,7 @@ public:
     std::function<void(wire::Answer&)> answered;
     std::vector<tw_callback> callbacks{};
     const void* waiter = nullptr;  // The wait in which its callbacks run; null if nobody waits.
+    pthread_t thread = pthread_self();
   };
   // Needs the lock.
   wire::Id send(Line& line, std::string_view name, Buffer arguments, const wire::Options& options,
