@@ -173,7 +173,12 @@ std::vector<Value::List> parse_python_dump(std::string_view dump) {
       frames.push_back(std::move(frame));
     }
   }
-  if (lists.back().empty()) lists.pop_back();
+  for (Value::List& frames : lists) {
+    // The loop that runs a coroutine is no part of it.
+    while (!frames.empty() && frames.back()["file"].text().find("/asyncio/") != std::string::npos)
+      frames.pop_back();
+  }
+  std::erase_if(lists, [](const Value::List& frames) { return frames.empty(); });
   for (Value::List& frames : lists) std::reverse(frames.begin(), frames.end());
   std::reverse(lists.begin(), lists.end());
   return lists;
