@@ -71,6 +71,7 @@ public:
     line(lead + name + (message.empty() ? "" : ": ") + printable(message));
     if (!error["traceback"].items().empty()) line("Traceback (most recent call last):");
     stack(error["traceback"]);
+    syntax_place(error["attributes"]);
     for (const Value& note : error["notes"].items()) line(printable(note.text()));
     for (const Value& cut : error["cut"].items()) line("[" + printable(cut.text()) + "]");
     if (depth >= max_chain_depth) return line("[the rest of the chain is left out]");
@@ -141,6 +142,20 @@ private:
     if (const auto more = frame["repeat"].integer(); more > 0)
       line("  [Previous frame repeated " + std::to_string(more) + " more time" +
            (more == 1 ? "]" : "s]"));
+  }
+
+  // Code that does not compile has no frame, so Python's SyntaxError holds the place itself.
+  void syntax_place(const Value& attributes) {
+    const std::string& text = attributes["text"].text();
+    const std::int64_t number = attributes["lineno"].integer();
+    if (text.empty() || number <= 0 || !is_integer(attributes["offset"])) return;
+    line("  File \"" + field(attributes, "filename") + "\", line " + std::to_string(number));
+    // The offset counts characters, from one.
+    std::size_t at = 0;
+    for (auto left = attributes["offset"].integer(); left > 1 && at < text.size(); --left)
+      at += std::max<std::size_t>(first_character(std::string_view(text).substr(at)).first, 1);
+    source(Value::Map{
+        {"source", text.substr(0, text.find('\n'))}, {"column", at}, {"end_column", at + 1}});
   }
 
   void source(const Value& frame) {
