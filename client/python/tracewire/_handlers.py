@@ -112,18 +112,22 @@ def _mark(handler: Any, module: str, interruptible: bool) -> Any:
     if not callable(handler) or isinstance(handler, type):
         raise TypeError(f"tracewire.function marks a function, not {handler!r}")
     home = getattr(handler, "__module__", None) or module
-    # Its home counts too, for a decorator of the user's own that marks from another file.
-    marks = {home: bool(interruptible), **getattr(handler, MARK, {}), module: bool(interruptible)}
-    try:
-        setattr(handler, MARK, marks)
-    except AttributeError:  # A built-in or a bound method takes no attributes.
-        from functools import partial, update_wrapper
+    name = getattr(handler, "__qualname__", "")
+    # Another file's function is left as it is, or that file would serve it too. One that its home
+    # has yet to bind is being defined, under a decorator of the user's own that lives elsewhere.
+    if home == module or getattr(sys.modules.get(home), name, None) is not handler:
+        try:
+            setattr(handler, MARK, dict.fromkeys([home, module], bool(interruptible)))
+        except AttributeError:
+            pass  # A built-in or a bound method takes no attributes.
+        else:
+            marked.add((home, name))
+            return handler
+    from functools import partial, update_wrapper
 
-        handler = update_wrapper(partial(handler), handler)
-        setattr(handler, MARK, marks)
-    if home == module:
-        marked.add((module, getattr(handler, "__qualname__", "")))
-    return handler
+    wrapper = update_wrapper(partial(handler), handler)
+    setattr(wrapper, MARK, {module: bool(interruptible)})
+    return wrapper
 
 
 def call(name: str, /, *args: Any, **kwargs: Any) -> Any:

@@ -120,7 +120,7 @@ class Reader:
         self._report = report
         # What is being read further out, for types that contain themselves.
         self.open_records: dict[type, Declared] = {}
-        self._open_aliases: list[object] = []
+        self.open_aliases: list[object] = []
 
     def read(self, annotation: Any, namespace: Namespace) -> Declared:
         try:
@@ -205,13 +205,13 @@ class Reader:
         return _SIMPLE.get(origin) or self._read_class(origin, arguments)
 
     def _read_alias(self, name: object, meaning: object, namespace: Namespace) -> Declared:
-        if name in self._open_aliases and not isinstance(meaning, type):
+        if name in self.open_aliases:
             return ANY  # A description has no way to refer to itself.
-        self._open_aliases.append(name)
+        self.open_aliases.append(name)
         try:
             return self._read(meaning, namespace)
         finally:
-            self._open_aliases.pop()
+            self.open_aliases.pop()
 
     def _read_annotated(self, annotation: Any, namespace: Namespace) -> Declared:
         declared = self.read(annotation.__origin__, namespace)

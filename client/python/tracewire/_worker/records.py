@@ -36,9 +36,11 @@ def read_class(reader: Reader, kind: type) -> Declared:
         raise TypeError("no value is of that type")
     plan = Plan("tuple" if is_tuple else "record")
     declared = reader.open_records[kind] = Declared(plan.kind, plan)
+    outer_aliases, reader.open_aliases = reader.open_aliases, []
     try:
         fill(reader, kind, declared, plan)
     finally:
+        reader.open_aliases = outer_aliases
         del reader.open_records[kind]
     return declared
 
