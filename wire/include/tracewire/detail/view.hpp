@@ -60,9 +60,7 @@ private:
   };
   static void retain(tw_owner* owner) { ++reinterpret_cast<Block*>(owner)->count; }
   static void release(tw_owner* owner) {
-#ifndef __clang_analyzer__  // It cannot count references, and takes every release for the last.
     if (--reinterpret_cast<Block*>(owner)->count == 0) ::operator delete(owner);
-#endif
   }
   void swap(Buffer& other) noexcept {
     std::swap(block_, other.block_);
