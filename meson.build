@@ -23,4 +23,5 @@ subdir('client/cpp')
 subdir('examples')
 if get_option('tests').allowed()
   subdir('tests')
+  subdir('bench')
 endif
