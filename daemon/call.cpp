@@ -53,6 +53,16 @@ void Call::reply(std::string_view result) {
   caller->give(item, item->name);
 }
 
+void Call::reply(const Value& result) {
+  wire::Buffer encoded;
+  try {
+    encoded = wire::encode(result);
+  } catch (const wire::Failure& failure) {
+    return fail(wire::prefixed(name + ": ", failure.error()));
+  }
+  reply(encoded.bytes());
+}
+
 void Call::succeed(std::string_view result) {
   if (answered_) return;
   const CallPtr self = shared_from_this();
@@ -84,6 +94,7 @@ void Call::fail(std::string_view error) {
     wire::Buffer changed;
     const wire::Detail detail =
         caller->is_worker() ? wire::Detail::locals : core.settings.error_detail;
+    // Locals can come from an upstream that shows more. Decoding every error would be slow.
     const bool trim = detail < wire::Detail::source ||
                       (detail == wire::Detail::source && error.find("\xa6locals") != error.npos);
     if (trim || !typed) {

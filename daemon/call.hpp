@@ -59,7 +59,7 @@ public:
   // Answers for a function that the daemon runs itself: as the only item, if a stream was asked
   // for.
   void reply(std::string_view result);
-  void reply(const Value& result) { reply(wire::encode(result).bytes()); }
+  void reply(const Value& result);
 
   // The first of these answers the call; the others then do nothing.
   void succeed(std::string_view result);

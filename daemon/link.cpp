@@ -44,7 +44,13 @@ Link::Link(Loop& loop, Fd socket, const wire::Limits& limits, Owner& owner)
 
 void Link::on_ready(bool readable, bool writable) {
   if (writable) flush();
-  for (int reads = 0; readable && reads < reads_per_turn; ++reads) readable = read_once();
+  try {
+    for (int reads = 0; readable && reads < reads_per_turn; ++reads) readable = read_once();
+  } catch (const std::bad_alloc&) {
+    reading_ = false;
+    owner_.on_refused(wire::own_error("Overloaded", "the daemon has no memory for this message"),
+                      {});
+  }
   update_interest();
 }
 

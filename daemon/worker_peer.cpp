@@ -156,7 +156,7 @@ void WorkerPeer::on_response(const CallPtr& call, const wire::Response& response
 
 bool WorkerPeer::withdraw(Call& call) {
   if (!process_.slate().withdraw(call.callee_id)) return false;
-  if (call.upload) link.send(wire::Cancel{call.callee_id});
+  if (call.upload || call.download) link.send(wire::Cancel{call.callee_id});
   return true;
 }
 
