@@ -41,7 +41,12 @@ pid_t reporting_process = 0;
 std::atomic_flag reporting = ATOMIC_FLAG_INIT;
 RawStack dying_stack;
 std::terminate_handler next_terminate = nullptr;
-thread_local const std::string* terminate_reason = nullptr;
+
+struct Termination {
+  std::string reason;
+  std::vector<RawFrame> throw_site;
+};
+thread_local const Termination* termination = nullptr;
 
 void put(std::string_view text) {
   while (!text.empty()) {
@@ -65,6 +70,21 @@ void put_numbers(std::string_view key, std::initializer_list<std::uint64_t> numb
   }
   *end++ = '\n';
   put({line, static_cast<std::size_t>(end - line)});
+}
+
+// On its way to std::terminate an exception may have unwound some frames, so the newest call's are
+// those of its throw.
+void put_frames() {
+  const auto put_frame = [](const RawFrame& frame) {
+    put_numbers("frame", {frame.pc, frame.repeat, frame.skipped, frame.call});
+  };
+  const bool thrown = termination && !termination->throw_site.empty();
+  if (thrown) {
+    for (const RawFrame& frame : termination->throw_site)
+      if (frame.call == 0) put_frame(frame);
+  }
+  for (const RawFrame& frame : dying_stack.frames())
+    if (!thrown || frame.call > 0) put_frame(frame);
 }
 
 void put_maps() {
@@ -98,8 +118,8 @@ void write_report(int signal, const siginfo_t& info, mcontext_t& state) {
   const bool bad_access = has_address && (signal == SIGSEGV || signal == SIGBUS);
   const bool bad_call = bad_access && address == pc_of(state);
   if (has_address) put_numbers("address", {address});
-  if (terminate_reason) {
-    put_text("reason", *terminate_reason);
+  if (termination) {
+    put_text("reason", termination->reason);
   } else if (bad_call) {
     put_text("reason", address == 0 ? "call through a null pointer" : "jump to a bad address");
   } else if (bad_access && address < stack_limit() + overflow_reach_bytes &&
@@ -122,8 +142,7 @@ void write_report(int signal, const siginfo_t& info, mcontext_t& state) {
     run_guarded([](void* saved) { return_to_caller(*static_cast<mcontext_t*>(saved)); }, &state);
   dying_stack.capture_interrupted();
   state = real_state;
-  for (const RawFrame& frame : dying_stack.frames())
-    put_numbers("frame", {frame.pc, frame.repeat, frame.skipped, frame.call});
+  put_frames();
   put_maps();
 
   if (!stack_runtime()) return;
@@ -166,10 +185,11 @@ std::string describe_termination() {
 }
 
 [[noreturn]] void on_terminate() {
-  std::string reason;
-  if (!std::exchange(terminate_reason, &reason)) {
+  Termination known;
+  if (!std::exchange(termination, &known)) {
     try {
-      reason = describe_termination();
+      known.reason = describe_termination();
+      known.throw_site = throw_site(current_exception_address());
     } catch (const std::bad_alloc&) {
       // The stack will have to do.
     }
@@ -234,7 +254,7 @@ Crash read_crash(std::string_view report, const std::string& host) {
     if (key == "reason") crash.reason = wire::valid_utf8(line.substr(0, 2 * most_reason_bytes));
     if ((key == "native" || key == "python") && stack.calls.size() < most_calls)
       stack.calls.push_back({wire::valid_utf8(line.substr(0, most_reason_bytes)), key == "native"});
-    if (key == "frame" && raw.size() < 2 * RawStack::kept_at_each_end) {
+    if (key == "frame" && raw.size() < 4 * RawStack::kept_at_each_end) {
       raw.push_back({take_number<std::uintptr_t>(line), take_number<std::uint32_t>(line),
                      take_number<std::uint32_t>(line), take_number<std::uint32_t>(line)});
     }

@@ -8,6 +8,7 @@
 #include <csignal>
 #include <cstdlib>
 #include <cstring>
+#include <exception>
 #include <mutex>
 #include <unordered_map>
 
@@ -137,6 +138,14 @@ std::vector<RawFrame> throw_site(const void* exception) {
   const Throw& record = found->second;
   lock.unlock();
   return record.frames;
+}
+
+const void* current_exception_address() noexcept {
+  const std::exception_ptr exception = std::current_exception();
+  const void* address = nullptr;
+  static_assert(sizeof exception == sizeof address);
+  std::memcpy(&address, static_cast<const void*>(&exception), sizeof address);
+  return address;
 }
 
 std::vector<RawFrame> call_site() {

@@ -30,7 +30,9 @@ private:
 
 // Where a living exception was thrown, newest first; empty if that was not seen.
 std::vector<RawFrame> throw_site(const void* exception);
-// The caller's stack, likewise.
+// The address of the exception that is being handled; null if none is.
+const void* current_exception_address() noexcept;
+// The caller's stack, as throw_site() gives it.
 std::vector<RawFrame> call_site();
 
 // Gives the calling thread, and each that starts from now on, a stack for signal handlers.

@@ -1,11 +1,13 @@
 #include "host/loader.hpp"
 
+#include <cxxabi.h>
 #include <dlfcn.h>
 #include <fmt/core.h>
 #include <link.h>
 
 #include "host/hooks.hpp"
 #include "host/names.hpp"
+#include "host/native_error.hpp"
 #include "host/native_function.hpp"
 #include "host/symbolizer.hpp"
 
@@ -24,6 +26,23 @@ using ElfHeader = ElfW(Ehdr);
       {"message", wire::valid_utf8(fmt::format("cannot load the plugin {}: {}", path, why))},
       {"bases", Value::List{"Exception", "BaseException"}},
       {"id", wire::new_error_id()}});
+}
+
+// An error of the plugin's own stays as it is, but for a note.
+[[noreturn]] void refuse_with(const std::string& path, Value error) {
+  Value notes = error["notes"];
+  notes.append(wire::valid_utf8("while loading the plugin " + path));
+  error.set("notes", std::move(notes));
+  throw wire::Failure(std::move(error));
+}
+
+[[noreturn]] void refuse_for_current_exception(const std::string& path, const char* message,
+                                               const std::string& host) {
+  tw_error error{};
+  error.message = message;
+  error.exception = current_exception_address();
+  error.type = abi::__cxa_current_exception_type();
+  refuse_with(path, native_error(error, host, ""));
 }
 
 std::string machine_name(const ElfHeader& header) {
@@ -74,17 +93,19 @@ std::string dlopen_problem(const std::string& file) {
   return fmt::format("{} ({})", text, type_name(symbol.substr(0, symbol.find(',')).c_str()));
 }
 
-void* open_library(const std::string& path) {
+void* open_library(const std::string& path, const std::string& host) {
   check_header(path);
   const std::string file = path.find('/') == std::string::npos ? "./" + path : path;
   // dlopen() is declared never to throw, but it runs the constructors of the plugin's globals.
   void* (*volatile const open)(const char*, int) = dlopen;
   void* library = nullptr;
   try {
+    const ThrowScope scope(__builtin_frame_address(0));
     library = open(file.c_str(), RTLD_NOW | RTLD_LOCAL);
   } catch (const std::exception& error) {
-    refuse(path, fmt::format("the constructor of a global threw {}: {}",
-                             type_name(typeid(error).name()), error.what()));
+    refuse_for_current_exception(path, error.what(), host);
+  } catch (...) {
+    refuse_for_current_exception(path, nullptr, host);
   }
   if (!library) refuse(path, dlopen_problem(file));
   std::error_code gone;
@@ -111,16 +132,12 @@ const tw_plugin& entry_of(void* library, const std::string& path) {
 
 void load_plugin(const std::string& path, Server& server, Table& table) {
   record_throws();
-  const tw_plugin& plugin = entry_of(open_library(path), path);
+  const tw_plugin& plugin = entry_of(open_library(path, server.host()), path);
   std::vector<std::unique_ptr<Function>> functions;
   try {
     functions = functions_of(plugin, server);
   } catch (const wire::Failure& failure) {
-    Value error = failure.error();
-    Value notes = error["notes"];
-    notes.append(wire::valid_utf8("while loading the plugin " + path));
-    error.set("notes", std::move(notes));
-    throw wire::Failure(std::move(error));
+    refuse_with(path, failure.error());
   }
   for (auto& function : functions) table.add(std::move(function), path);
 }

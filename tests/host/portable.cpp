@@ -16,6 +16,8 @@ __attribute__((always_inline)) inline int limit(int level) {
 
 __attribute__((noinline)) int amplify(int level) { return 2 * limit(level); }
 
+const int gain = std::getenv("PORTABLE_GLOBAL") ? amplify(11) : 1;
+
 }  // namespace dsp
 
 TRACEWIRE_PLUGIN(portable, m) {
@@ -25,7 +27,7 @@ TRACEWIRE_PLUGIN(portable, m) {
       "amplify",
       [](int level) {
         try {
-          return dsp::amplify(level);
+          return dsp::gain * dsp::amplify(level);
         } catch (const dsp::Clipped&) {
           std::throw_with_nested(std::invalid_argument("too loud"));
         }

@@ -61,6 +61,11 @@ def test_terminate_names_the_exception_and_its_throw(crash):
     assert names(frame) == ["give_up"]
 
 
+def test_terminate_shows_frames_that_were_already_unwound(crash):
+    _, frame = crash("mixed.down", ["flowing.break_promise"])
+    assert names(frame) == ["down", "<lambda>", "unwind", "give_up"]
+
+
 def test_a_crash_in_a_stream_has_the_streams_frames(crash):
     error, frame = crash("flowing.dying_stream")
     assert (error.call, names(frame)) == ("flowing.dying_stream", ["<lambda>", "write_to"])

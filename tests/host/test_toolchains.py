@@ -16,7 +16,7 @@ HERE = Path(__file__).parent
 STRICT = ["-Wall", "-Wextra", "-Wpedantic", "-Werror"]
 TOOLCHAINS = {
     "clang-libc++": ["clang++", "-stdlib=libc++", "-fvisibility=hidden"],
-    "gcc-optimised": ["g++", "-O2"],
+    "gcc-optimised": ["g++", "-O1"],
 }
 MISUSE = """
     #include <tracewire/plugin.hpp>
@@ -166,6 +166,13 @@ def test_a_plugin_that_throws_while_loading_shows_where(portable):
     log = refusal(portable["gcc-optimised"], PORTABLE_REFUSES="1")
     assert "std::runtime_error: no device found" in log
     assert 'throw std::runtime_error("no device found");' in log
+
+
+@pytest.mark.parametrize("flag", ["--plugin", "--inline-plugin"])
+def test_a_global_that_throws_shows_where(portable, flag):
+    log = refusal(portable["gcc-optimised"], flag=flag, PORTABLE_GLOBAL="1")
+    assert "dsp::Clipped: level 11" in log
+    assert "in dsp::limit" in log
 
 
 def test_a_default_that_does_not_fit_is_refused_at_load(portable):

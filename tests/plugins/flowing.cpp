@@ -71,6 +71,11 @@ void check_positive(int number) { assert(number > 0); }
 
 void give_up() { throw std::runtime_error("nobody catches this"); }
 
+void unwind() {
+  const CountsUnwinding counted;
+  give_up();
+}
+
 }  // namespace
 
 TRACEWIRE_PLUGIN(flowing, m) {
@@ -120,5 +125,6 @@ TRACEWIRE_PLUGIN(flowing, m) {
   m.def("overflow_on_thread", [] { std::thread(recurse, 0).join(); });
   m.def("check_positive", check_positive);
   m.def("terminate", [] { std::thread(give_up).join(); });
+  m.def("break_promise", []() noexcept { unwind(); });
   m.def("dying_stream", [](Writer<int>&) { write_to(8); });
 }
