@@ -155,7 +155,9 @@ std::vector<RawFrame> call_site() {
 }
 
 void use_signal_stacks() {
-  [[maybe_unused]] static const auto* const for_this_thread = new SignalStack;
+  // Never destroyed, since the process may crash while it exits.
+  alignas(SignalStack) static char for_this_thread[sizeof(SignalStack)];
+  new (for_this_thread) SignalStack;
   giving_signal_stacks = true;
 }
 
