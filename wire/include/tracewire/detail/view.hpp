@@ -80,8 +80,9 @@ public:
   template <class T>
   T* allocate(std::size_t count) {
     static_assert(std::is_trivially_destructible_v<T> && alignof(T) <= 8);
-    if (count > std::numeric_limits<std::size_t>::max() / 2 / sizeof(T)) throw std::bad_alloc();
-    const std::size_t bytes = (count * sizeof(T) + 7) / 8 * 8;
+    constexpr std::size_t each = sizeof(T);  // NOLINT(bugprone-sizeof-expression): or a pointer.
+    if (count > std::numeric_limits<std::size_t>::max() / 2 / each) throw std::bad_alloc();
+    const std::size_t bytes = (count * each + 7) / 8 * 8;
     if (bytes > left_) {
       if (bytes > block_bytes_ / 2) return reinterpret_cast<T*>(keep(Buffer(bytes)).data());
       next_ = keep(Buffer(block_bytes_)).data();
