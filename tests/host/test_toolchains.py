@@ -39,7 +39,7 @@ def portable(tmp_path_factory):
 
     folders = {name: tmp_path_factory.mktemp("portable") for name in TOOLCHAINS}
     with ThreadPoolExecutor() as pool:
-        return dict(zip(TOOLCHAINS, pool.map(build, TOOLCHAINS)))
+        return dict(zip(TOOLCHAINS, pool.map(build, TOOLCHAINS), strict=True))
 
 
 @pytest.fixture
