@@ -5,6 +5,7 @@ import re
 
 import numpy as np
 import pytest
+from harness import Daemon
 from python_service import board, daemon, functions_in  # noqa: F401
 
 import tracewire
@@ -165,3 +166,26 @@ def test_only_what_cannot_be_checked_is_reported(daemon):
 def test_a_senseless_tensor_spec_is_refused(parts, words):
     with pytest.raises(ValueError, match=re.escape(words)):
         tracewire.TensorSpec(**parts)
+
+
+def test_the_shape_in_an_arrays_own_annotation_is_checked(write):
+    file = write(
+        "shaped.py",
+        """
+        from typing import Any, Literal
+        import numpy as np, tracewire
+
+        @tracewire.function
+        def points(x: np.ndarray[tuple[int, Literal[3]], np.dtype[np.float32]]): ...
+
+        @tracewire.function
+        def free(*x: np.ndarray[tuple[int, ...], Any]):
+            return len(x)
+        """,
+    )
+    with Daemon("--python", file) as daemon, tracewire.connect(daemon.url) as board:
+        board.shaped.points(np.zeros((2, 3), "f4"))
+        for shape in [(3,), (2, 4)]:
+            with pytest.raises(tracewire.ArgumentError, match=r"expected tensor float32\[\?, 3\]"):
+                board.shaped.points(np.zeros(shape, "f4"))
+        assert board.shaped.free(np.zeros(()), np.zeros((1, 2, 3))) == 2

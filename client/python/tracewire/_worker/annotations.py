@@ -238,7 +238,9 @@ class Reader:
             return Declared("tensor", Plan("tensor", make=_make_plain_tensor))
         if name_in(kind, "numpy") == "ndarray":
             element = split(arguments[1])[1] if len(arguments) == 2 else ()
-            return _array(element[0] if element else None)
+            declared = _array(element[0] if element else None)
+            spec = TensorSpec(shape=_shape(arguments[0]) if arguments else None)
+            return union([_specified(option, spec) for option in declared.options])
         if "numpy" in sys.modules and issubclass(kind, sys.modules["numpy"].generic):
             return _numpy_scalar(kind)
         from .records import read_class
@@ -269,6 +271,19 @@ def _array(element: Any) -> Declared:
     known = ["bool", *sized, "float16", "float32", "float64", "complex64", "complex128"]
     names = [name for name in known if issubclass(numpy.dtype(name).type, kinds)]
     return union([Declared("tensor", dtype=name) for name in names or map(dtype_name, kinds)])
+
+
+def _shape(annotation: Any) -> list[int | None] | None:
+    """The dimensions in `ndarray[tuple[int, Literal[3]], ...]`; None if the rank is free."""
+    if split(annotation)[0] is not tuple or not hasattr(annotation, "__args__"):
+        return None
+    shape: list[int | None] = []
+    for size in annotation.__args__:
+        origin, values = split(size)
+        if size is ... or origin is tuple or typing_name(origin) == "Unpack":
+            return None
+        shape.append(values[0] if typing_name(origin) == "Literal" and len(values) == 1 else None)
+    return shape
 
 
 def _numpy_scalar(kind: Any) -> Declared:
