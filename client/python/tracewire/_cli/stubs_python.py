@@ -184,10 +184,12 @@ class _Writer:
         if not sent:
             return array
         self._imports.add("array")
+        others = f"tracewire.Tensor | array.array[typing.Any] | {self._builtin('memoryview')}"
+        if has_numpy and dtype not in ("", "bfloat16"):
+            return f"{array} | {others}"  # An array of any dtype would pass as _HasDLPack.
         if _TENSOR_LIKE not in self._definitions:
             self._definitions.append(_TENSOR_LIKE)
-        buffers = f"array.array[typing.Any] | {self._builtin('memoryview')}"
-        return f"_HasDLPack | tracewire.Tensor | {buffers}"
+        return f"_HasDLPack | {others}"
 
     def _record(self, record: Type) -> str:
         if record in self._records:
