@@ -61,6 +61,8 @@ def test_what_json_lacks_is_spelt_the_same_in_and_out(run, url, text):
     [
         (["[1, 2"], r"\[1, 2 is not JSON"),
         (['{"$bytes": "zz"}'], "is no value"),
+        (["[1e999]"], "a float cannot hold a number that large"),
+        (["--out", "-"], "expected the name of a file"),
         (["a=1", "a=2"], "the keyword a is given twice"),
         (["@missing.npy"], "cannot read missing.npy: No such file"),
         (["--timout", "1"], "No such option.*--timout"),

@@ -170,3 +170,8 @@ def test_cpp_stubs_compile_check_types_and_call_the_board(write_stubs, write, ur
 def test_stubs_need_one_language(run, url):
     status, _, err = run("stubs", url)
     assert (status, "give one of --python and --cpp" in err) == (2, True)
+
+
+def test_stubs_take_a_dash_for_standard_output(run, url, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert "class Board:" in run("stubs", url, "--python", "--out", "-")[1]

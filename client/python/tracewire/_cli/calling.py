@@ -29,6 +29,8 @@ class _TakesNegativeNumbers(click.Command):
 
 def _writable(context: click.Context, parameter: click.Parameter, path: str | None) -> str | None:
     """Better to hear of it before the call than after."""
+    if path == "-":
+        raise click.BadParameter("expected the name of a file, not -")
     if path is not None and not os.path.isdir(os.path.dirname(path) or "."):
         raise click.BadParameter(f"there is no folder {os.path.dirname(path)}")
     return path

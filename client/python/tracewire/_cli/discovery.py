@@ -52,7 +52,7 @@ def stubs(
 
     services = stub_model.read(_chosen(connect, prefixes))
     source = (stubs_python if python else stubs_cpp).generate(services).encode()
-    if out is None:
+    if out is None or out == "-":
         sys.stdout.buffer.write(source)
         return
     try:

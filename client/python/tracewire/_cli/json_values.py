@@ -76,7 +76,7 @@ def _parse(word: str) -> object:
         return npy.load(word[1:])
     shown = word if len(word) <= 80 else word[:77] + "..."
     try:
-        return json.loads(word, object_hook=_untag)
+        return json.loads(word, object_hook=_untag, parse_float=_finite)
     except json.JSONDecodeError as error:
         if not word.lstrip().startswith(("[", "{", '"')):
             return word
@@ -87,6 +87,12 @@ def _parse(word: str) -> object:
         ) from None
     except (ValueError, TypeError, RecursionError) as error:
         raise ValueError(f"{shown} is no value: {error}") from None
+
+
+def _finite(digits: str) -> float:
+    if math.isinf(number := float(digits)):
+        raise ValueError("a float cannot hold a number that large")
+    return number
 
 
 _TAGS: dict[str, Any] = {
