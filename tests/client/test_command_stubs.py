@@ -101,8 +101,9 @@ def test_python_stubs_pass_mypy_and_reject_wrong_calls(write_stubs, write, tmp_p
         board.desk.move({"x": 1})  # wrong
         board.desk.total({}, "kV")  # wrong
         board.desk.rank([1.0])  # wrong
-        odd.TypesService(tracewire.connect("")).f16(numpy.zeros(3, numpy.int8))
-        odd.TypesService(tracewire.connect("")).f16(numpy.zeros(3, numpy.float64))  # wrong
+        narrow, wide = numpy.zeros(3, numpy.int8), numpy.zeros(3, numpy.float64)
+        odd.TypesService(tracewire.connect("")).f16(narrow)
+        odd.TypesService(tracewire.connect("")).f16(wide)  # wrong
         """,
     )
     environment = {**ENVIRONMENT, "MYPYPATH": str(ROOT / "client" / "python")}
