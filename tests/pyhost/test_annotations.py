@@ -189,3 +189,24 @@ def test_the_shape_in_an_arrays_own_annotation_is_checked(write):
             with pytest.raises(tracewire.ArgumentError, match=r"expected tensor float32\[\?, 3\]"):
                 board.shaped.points(np.zeros(shape, "f4"))
         assert board.shaped.free(np.zeros(()), np.zeros((1, 2, 3))) == 2
+
+
+def test_a_generic_records_type_arguments_are_reported(write):
+    file = write(
+        "boxed.py",
+        """
+        import dataclasses, typing, tracewire
+        T = typing.TypeVar("T")
+
+        @dataclasses.dataclass
+        class Box(typing.Generic[T]):
+            content: T
+
+        @tracewire.function
+        def unpack(box: Box[int]):
+            return box.content
+        """,
+    )
+    with Daemon("--python", file) as daemon, tracewire.connect(daemon.url) as board:
+        daemon.wait_for_log('boxed.unpack: argument "box": cannot check the type arguments of Box')
+        assert board.boxed.unpack({"content": 1}) == 1

@@ -245,7 +245,10 @@ class Reader:
             return _numpy_scalar(kind)
         from .records import read_class
 
-        return read_class(self, kind)
+        declared = read_class(self, kind)
+        if any(name_in(type(argument), "typing") != "TypeVar" for argument in arguments):
+            self._report(f"cannot check the type arguments of {kind.__name__}, so they are ignored")
+        return declared
 
 
 def _specified(declared: Declared, spec: TensorSpec) -> Declared:
