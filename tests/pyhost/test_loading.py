@@ -195,7 +195,7 @@ def test_an_edit_changes_neither_a_running_traceback_nor_is_it_missed(serve, wri
     environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": ""}
     _, old = serve(files[0], env=environment)
     assert list(files[0].parent.glob("__pycache__/part.*.pyc"))
-    for file, changed in zip(files, [text.format(2), part.format(20)]):
+    for file, changed in zip(files, [text.format(2), part.format(20)], strict=True):
         before = file.stat()
         file.write_text(changed)
         os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))

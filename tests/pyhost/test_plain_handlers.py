@@ -27,7 +27,9 @@ def random_value(rng, depth=0):
     if depth == 3 or rng.random() < 0.4:
         return rng.choice(leaves)
     items = [random_value(rng, depth + 1) for _ in range(rng.randrange(4))]
-    return rng.choice([items, tuple(items), dict(zip(["k", 7, (1, b"x"), None], items))])
+    return rng.choice(
+        [items, tuple(items), dict(zip(["k", 7, (1, b"x"), None], items, strict=False))]
+    )
 
 
 def test_every_value_comes_back_as_it_went(board):
