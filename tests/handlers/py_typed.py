@@ -1,6 +1,6 @@
 """A handler for each kind of annotation, for tests/pyhost. Each gives the repr of what it got."""
 
-# ruff: noqa: UP006, UP035, RUF013
+# ruff: noqa: UP006, UP007, UP035, UP042, UP045, RUF013
 import dataclasses
 import enum
 import typing
