@@ -13,3 +13,16 @@ pyhost_dep = declare_dependency(
   link_with: pyhost_lib,
   dependencies: [host_dep, python_dep.partial_dependency(link_args: true, links: true)],
 )
+
+# A worker cannot write to the installed package, so without this each start would compile it anew.
+system_python = find_program(
+  python_dep.get_variable(pkgconfig: 'prefix') / 'bin' / 'python' + python_dep.version(),
+  required: false,
+)
+if system_python.found() and not meson.is_cross_build()
+  meson.add_install_script(
+    'sh', '-c', 'exec "$0" -I -m compileall -q -f -s "$DESTDIR" "$DESTDIR$1"',
+    system_python.full_path(),
+    get_option('prefix') / get_option('libexecdir') / 'tracewire/python',
+  )
+endif
