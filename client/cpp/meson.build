@@ -5,6 +5,8 @@ sdk_lib = shared_library(
   include_directories: sdk_include,
   dependencies: [signature_dep, threads_dep],
   gnu_symbol_visibility: 'inlineshidden',
+  link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map',
+  link_depends: 'exports.map',
   version: meson.project_version(),
   soversion: '0',
   install: true,

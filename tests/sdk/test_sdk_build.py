@@ -122,4 +122,5 @@ def test_an_installed_tree_builds_and_serves_outside_the_checkout(tmp_path, writ
     library = libdir / "libtracewire.so.0"
     exported = run("nm", "--dynamic", "--defined-only", "--demangle", library)
     assert "tracewire::Board::close" in exported
-    assert " tracewire::wire::" not in exported
+    assert "tracewire::wire::" not in exported
+    assert all("tracewire::" in line for line in exported.splitlines())
