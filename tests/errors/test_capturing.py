@@ -147,6 +147,8 @@ def test_locals_are_bounded():
         {"db_pass": "hunter2"},
         {"config": {"port": 1, "db": {"token": "it's hunter2"}}},
         {"headers": {"Authorization": "Bearer hunter2"}},
+        {"headers": [("Authorization", "Bearer hunter2"), (b"cookie", b"hunter2")]},
+        {"command": ["mysql", "--password", "hunter2"]},
         {"options": {"auth": ("me", "hunter2")}},
         {"record": collections.namedtuple("Login", "user password")("me", "hunter2" * 500)},
         {"url": "postgres://me:hunter2@db/x"},

@@ -25,9 +25,9 @@ _SECRET = (
     r"|authoriz|auth(?!or)|(?:api|access|ssh|sign|signing|crypt|encryption|session)[-_]?key"
     r"|[-_]key(?![a-z])|session[-_]?id|(?<![a-z])(?:pass|pw|psk|jwt|dsn)(?![a-z])"
 )
-# A name that looks secret and its value, as the reprs of maps and records spell them.
+# A name that looks secret and its value, as the reprs of maps, records and pairs spell them.
 _SECRET_FIELD = (
-    rf"""(?i)((?:{_SECRET})[\w-]{{0,40}}['"]?(?:=|: ))"""
+    rf"""(?i)((?:{_SECRET})[\w-]{{0,40}}(?:['"]?(?:=|: )|['"], ))"""
     r"""(?:b?'(?:\\.|[^'\\])*'?|b?"(?:\\.|[^"\\])*"?|\([^)]*\)?|\[[^\]]*\]?|\{[^}]*\}?"""
     r"""|[^\s,'")}\]]+)"""
 )
