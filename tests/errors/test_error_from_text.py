@@ -5,9 +5,10 @@ import re
 
 import pytest
 import pythons
-from likeness import caught, failing, printed
+from likeness import capture, caught, failing, printed
 
 from tracewire import RemoteError, error_class, error_from_text
+from tracewire._errors import render
 
 SIMPLE = printed(caught(failing.explicit_cause))
 SERVER = """
@@ -102,6 +103,32 @@ def test_what_precedes_the_last_traceback_is_kept_as_a_note(before):
         "KeyError",
     )
     assert error.__notes__ == [before.strip()]
+
+
+def test_errors_ignored_at_exit_do_not_replace_the_one_that_ended_the_program(write):
+    script = """
+        import atexit
+
+        class Session:
+            def __del__(self):
+                self.handle.close()
+
+        session = Session()
+        atexit.register(lambda: 1 / 0)
+        {}["weights"]
+    """
+    stderr = pythons.run(None, write("late.py", script), packages=()).stderr
+    error = error_from_text(stderr)
+    assert (error.kind, error.args) == ("KeyError", ("weights",))
+    (note,) = error.__notes__
+    assert "ZeroDivisionError" in note
+    assert "AttributeError" in note
+    assert error_from_text(note).kind == "AttributeError"
+
+
+def test_parsed_frames_are_not_said_to_be_on_another_host():
+    raised = caught(failing.throw, error_from_text(SIMPLE))
+    assert "  --> in another program\n" in render(capture(raised))
 
 
 def test_a_script_that_does_not_compile(write):

@@ -22,6 +22,7 @@ _JOINTS = {
     "The above exception was the direct cause of the following exception:": "cause",
     "During handling of the above exception, another exception occurred:": "context",
 }
+_IGNORED = "Exception ignored "
 _COLOR = re.compile(r"\x1b\[[0-9;]*m")
 _FILE = re.compile(r'  File "(.*)", line (-?\d{1,10})(?:, in (.*))?')
 _REPEAT = re.compile(r"  \[Previous line repeated (\d{1,10}) more times?\]")
@@ -37,14 +38,26 @@ _KEY = re.compile(r"'([^'\\]*)'|(-?\d{1,18})")
 
 
 def parse(text: str) -> Frame | None:
-    """The last error in `text`. What stands before it is kept as a note."""
+    """The last error in `text`. What precedes it, and errors ignored after it, are notes."""
     lines = _without_prefix(_COLOR.sub("", text).replace("\r\n", "\n").split("\n"))
-    error, rest = _chain(lines, 0)
+    end = _aftermath(lines)
+    error, rest = _chain(lines[:end], 0)
     if error is None:
         return _embedded(lines)
-    if other := "\n".join(rest).strip():
-        error["notes"] = [other]
+    if notes := [note for part in (rest, lines[end:]) if (note := "\n".join(part).strip())]:
+        error["notes"] = notes
     return error
+
+
+def _aftermath(lines: list[str]) -> int:
+    """Where a failed program begins to report what its destructors and exit handlers raised."""
+    end = len(lines)
+    for n in reversed(range(len(lines))):
+        if lines[n].startswith(_IGNORED):
+            end = n
+        elif lines[n].endswith(_HEADER) and not (n and lines[n - 1].startswith(_IGNORED)):
+            return end
+    return len(lines)
 
 
 def _without_prefix(lines: list[str]) -> list[str]:

@@ -90,7 +90,7 @@ class _Renderer:
             where = (untrusted.text(frame, "call"), untrusted.text(frame, "host"))
             if where != previous:
                 call, host = map(one_line, where)
-                title = f"{call} on {host or 'another host'}".lstrip()
+                title = f"{call} {f'on {host}' if host else 'in another program'}".lstrip()
                 lines.append(self.paint(f"  --> {title}", _CYAN))
                 previous = where
             lines += self._frame(frame)
