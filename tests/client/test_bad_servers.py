@@ -345,6 +345,7 @@ def test_client_reads_while_the_server_will_not(connect):
         while received < size:
             received += len(peer.receive()[2][2])
         peer.send([1, id, None, "done"])
+        peer.drain()
 
     with Scripted(script) as server, connect(server.url) as board:
         assert board.call("a.b", bytes(size)) == "done"
