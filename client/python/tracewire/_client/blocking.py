@@ -64,7 +64,8 @@ class Board(common.BoardBase):
             if kind != RESULT or options:
                 kind, value = _attend(link, call, options, kind, value, items=False)
         finally:
-            link.finish(call)
+            if call.id >= 0:
+                link.finish(call)
         if kind == RESULT:
             return value
         context = value.__context__

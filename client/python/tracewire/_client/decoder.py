@@ -74,7 +74,7 @@ def decode_message(message: memoryview, limits: Limits) -> Any:
         except ValueError:
             pass  # It has extensions, surrogates or unusual keys, or it is bad.
     try:
-        return _Decoder(message, limits).whole()
+        return _Decoder(message, limits).whole(skipped=True)
     except Refusal:
         what, count, start = read_header(message, 0)
         if what != "array" or count > 5:
@@ -105,9 +105,13 @@ class _Decoder:
         self._values_left = limits.max_decoded_bytes // BYTES_PER_VALUE
         self._loose_marks = 0
 
-    def whole(self) -> Any:
+    def whole(self, *, skipped: bool = False) -> Any:
+        """`skipped` says that the data is known to be exactly one well-formed value."""
         try:
-            (value,), end = self._values(0, 1, 0)
+            if skipped and len(self._data) <= _WINDOW_BYTES:
+                value, end = self._unpack(self._data), len(self._data)
+            else:
+                (value,), end = self._values(0, 1, 0)
         except (msgpack.StackError, RecursionError):
             raise self._too_deep() from None
         except (IndexError, struct.error):
@@ -166,15 +170,17 @@ class _Decoder:
         # The leading nil keeps a tuple mark from claiming this made-up array.
         batch = struct.pack(">BIB", 0xDD, count + 1, 0xC0) + window[:size]
         self._values_left += count + 1  # They are counted with their real container.
-        values = msgpack.unpackb(
-            batch,
+        return self._unpack(batch)[1:], at + size
+
+    def _unpack(self, data: bytes | memoryview) -> Any:
+        return msgpack.unpackb(
+            data,
             ext_hook=self._extension,
             list_hook=self._list,
             object_pairs_hook=self._map,
             strict_map_key=False,
             unicode_errors=self._errors,
         )
-        return values[1:], at + size
 
     def _large_leaf(self, what: str, at: int, length: int) -> object:
         data = self._data[at : at + length]

@@ -7,7 +7,7 @@ own memory. Whatever the daemon would refuse is refused here, with its place.
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Union
 
 import msgpack
@@ -35,17 +35,28 @@ _NUMBERS = frozenset([type(None), bool, int, float])
 _LEAVES = _NUMBERS | {str}
 
 
-def new_packer() -> Any:
-    return msgpack.Packer(unicode_errors="surrogatepass")
+# A Packer is costly to make, and not for two threads at once.
+_idle_packers: list[Any] = []
+_MAX_IDLE_PACKER_BYTES = 2**20
+
+
+def _take_packer() -> Any:
+    try:
+        return _idle_packers.pop()
+    except IndexError:
+        return msgpack.Packer(unicode_errors="surrogatepass")
 
 
 def pack(value: object) -> bytes:
-    """Encodes an envelope or an error frame, in which a tuple is a plain array."""
-    packed: bytes = new_packer().pack(value)
+    """Encodes an envelope or simple values. A tuple is a plain array here."""
+    packer = _take_packer()
+    packed: bytes = packer.pack(value)
+    if len(packed) < _MAX_IDLE_PACKER_BYTES:
+        _idle_packers.append(packer)
     return packed
 
 
-def are_simple(values: Sequence[object]) -> bool:
+def are_simple(values: Iterable[object]) -> bool:
     """Whether these are a few small scalars, which msgpack encodes rightly by itself."""
     for value in values:
         kind = type(value)
@@ -66,7 +77,7 @@ class Encoder:
     def __init__(self, limits: Limits, callbacks: list[Callable[..., Any]] | None = None) -> None:
         self._limits = limits
         self._callbacks = callbacks
-        self._packer = new_packer()
+        self._packer = _take_packer()
         self._parts: list[Buffer] = []
         self._parts_size = 0
         self._tail = bytearray()
@@ -78,9 +89,12 @@ class Encoder:
         return self._parts_size + len(self._tail)
 
     def parts(self) -> list[Buffer]:
-        """All that was written, in order."""
+        """All that was written, in order. Nothing more may be written."""
         if self.size > self._limits.max_body_bytes:
             raise over_limit(f"cannot send {self.size} bytes", self._limits, "max_body_bytes")
+        if self.size < _MAX_IDLE_PACKER_BYTES:
+            _idle_packers.append(self._packer)
+        del self._packer
         return [*self._parts, self._tail]
 
     def array_header(self, count: int) -> None:

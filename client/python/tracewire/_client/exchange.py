@@ -110,6 +110,12 @@ class Exchange:
 
     def step(self) -> Step:
         """Says what the caller is to do next."""
+        inbox = self.inbox
+        if inbox and inbox[0][1] == RESULT and self._transfer is None and self._seen < 0:
+            # The result is all that came, so there is nothing for `close` to do but this.
+            self.protocol.calls.pop(self.id, None)
+            self.id = -1
+            return RESULT, inbox.popleft()[2]
         self.has_news = False
         step = self._step()
         if step[0] != WAIT:

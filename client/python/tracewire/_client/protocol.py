@@ -13,7 +13,7 @@ from collections import deque
 from typing import Any
 
 from .. import _errors
-from .encoder import Buffer, Encoder, are_simple, describe_path, new_packer, pack, quote
+from .encoder import Buffer, Encoder, are_simple, describe_path, pack, quote
 from .exchange import (
     ARGUMENTS_SIDE,
     BODY,
@@ -62,7 +62,6 @@ class Protocol:
         self.lost: str | None = None  # Why nothing more will come. Final.
         self.goodbye: tuple[str, str] | None = None
         self._ids = itertools.count(1)
-        self._packers: list[Any] = []  # Idle ones; a thread has its own while it packs.
 
     def agree(self, answer: dict[Any, Any]) -> None:
         """Takes the answer to the hello."""
@@ -82,23 +81,24 @@ class Protocol:
             id = next(self._ids) & _MAX_ID
         call.protocol = self
         call.id = id
-        message = None
-        if not kwargs and len(args) <= _MAX_SIMPLE_ARGUMENTS and are_simple(args):
-            try:
-                packer = self._packers.pop()
-            except IndexError:
-                packer = new_packer()
-            name = call.name
-            message = packer.pack((0, id, name, args, options) if options else (0, id, name, args))
-            self._packers.append(packer)
-        if message is None or len(message) > self.chunk_bytes:
-            try:
-                message = self._encode(call, args, kwargs, options)
-            except Refusal as refusal:
-                call.id = -1
-                raise error_for(refusal, _place(call, refusal), _errors.ArgumentError) from None
+        if len(args) + len(kwargs) <= _MAX_SIMPLE_ARGUMENTS and are_simple(args):
+            message = None
+            if not kwargs:
+                name = call.name
+                message = pack((0, id, name, args, options) if options else (0, id, name, args))
+            elif are_simple(kwargs.values()):
+                message = pack((0, id, call.name, args, {**options, "kwargs": kwargs}))
+            if message is not None and len(message) <= self.chunk_bytes:
+                self.calls[id] = call
+                call.last_packet = (message, b"", [])
+                self.outbox.append(call.last_packet)
+                return
+        try:
+            packet: Packet = (self._encode(call, args, kwargs, options), b"", [])
+        except Refusal as refusal:
+            call.id = -1
+            raise error_for(refusal, _place(call, refusal), _errors.ArgumentError) from None
         self.calls[id] = call
-        packet: Packet = (message, b"", [])
         if (ARGUMENTS_SIDE, id) not in self.uploads:
             call.last_packet = packet
         self.outbox.append(packet)
@@ -156,7 +156,9 @@ class Protocol:
                     call.inbox.append((serial, FRAME, error, 0))
                 call.ended = True
                 call.failed = error is not None
-                call.wake()
+                call.has_news = True
+                if call.bell is not None:
+                    call.wake()
                 return
             form = tuple(map(type, message[:3]))
             if form[:2] == (int, str) and len(message) == 3 and message[0] == 2:
