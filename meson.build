@@ -3,11 +3,15 @@ project(
   version: '0.1.0',
   license: 'Apache-2.0',
   meson_version: '>=1.0',
-  default_options: ['cpp_std=c++20', 'buildtype=debugoptimized', 'warning_level=2'],
+  default_options: ['cpp_std=c++20', 'buildtype=debugoptimized', 'warning_level=2', 'unity_size=14'],
 )
 add_project_arguments('-DTRACEWIRE_VERSION="@0@"'.format(meson.project_version()), language: 'cpp')
 
 cpp = meson.get_compiler('cpp')
+if get_option('unity') == 'on'
+  # GCC takes each source for a header, and warns of its anonymous namespaces.
+  add_project_arguments(cpp.get_supported_arguments('-Wno-subobject-linkage'), language: 'cpp')
+endif
 pkgconfig = import('pkgconfig')
 root_include = include_directories('.')
 threads_dep = dependency('threads')

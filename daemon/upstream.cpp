@@ -11,7 +11,7 @@ using namespace std::chrono_literals;
 
 constexpr auto time_to_connect = 5s;
 // After a deadline, how long the upstream gets to answer with the stack. Clients wait for 1 s.
-constexpr auto time_for_stack = 750ms;
+constexpr auto time_for_last_word = 750ms;
 
 // Whether the upstream might end the whole link over this call, were it sent as one message.
 bool may_break(const Call& call, const wire::Limits& theirs, const wire::Limits& ours) {
@@ -34,7 +34,7 @@ public:
   [[nodiscard]] bool is_upstream() const override { return true; }
 
   void expire(Call& call) override {
-    call.timer.start(core_.loop, time_for_stack, [this, &call] {
+    call.timer.start(core_.loop, time_for_last_word, [this, &call] {
       call.give_up(
           call.deadline_error(fmt::format("with no word from the upstream {}", upstream_.name_)));
     });

@@ -15,7 +15,7 @@ namespace {
 // Ends the wait when a thread or child prints without pause. Longer than the daemon waits for a
 // slow reader.
 constexpr std::chrono::seconds most_wait{3};
-constexpr timespec pause{0, 20'000};
+constexpr timespec poll_time{0, 20'000};
 
 class SettlingBuffer : public std::streambuf {
 public:
@@ -67,7 +67,7 @@ void Output::drain() const {
     int unread = 0;
     while (ioctl(pipe, FIONREAD, &unread) == 0 && unread > 0 &&
            std::chrono::steady_clock::now() < end)
-      if (ppoll(&reader_gone, 1, &pause, nullptr) > 0) return;
+      if (ppoll(&reader_gone, 1, &poll_time, nullptr) > 0) return;
   }
 }
 
