@@ -33,6 +33,12 @@ std::optional<std::string_view> Decoder::next() {
   return message;
 }
 
+void Decoder::drop_unfinished() {
+  queue_.take(queue_.size());
+  scanned_ = values_ = owed_ = 0;
+  open_.clear();
+}
+
 bool Decoder::scan() {
   const std::string_view bytes = queue_.bytes();
   while (scanned_ == 0 || !open_.empty()) {

@@ -33,6 +33,9 @@ public:
   // The start of the message that is incomplete, or was refused.
   [[nodiscard]] std::string_view unfinished() const { return queue_.bytes(); }
 
+  // For an owner that reads the rest of that message itself.
+  void drop_unfinished();
+
 private:
   bool scan();
 

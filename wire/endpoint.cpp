@@ -14,13 +14,59 @@ void Endpoint::set_limits(const Limits& limits) {
   decoder_.set_limits(limits);
 }
 
+std::span<char> Endpoint::space() {
+  if (!unfilled_.empty()) return unfilled_;
+  // Another chunk is likely, and what is read along with its header has to be copied.
+  constexpr std::size_t header_bytes = 512;
+  const std::span<char> room = decoder_.space();
+  return std::exchange(after_chunk_, false) ? room.first(std::min(room.size(), header_bytes))
+                                            : room;
+}
+
+void Endpoint::commit(std::size_t count) {
+  if (unfilled_.empty()) return decoder_.commit(count);
+  unfilled_ = unfilled_.subspan(count);
+}
+
 std::optional<Event> Endpoint::next() {
+  if (!unfilled_.empty()) return std::nullopt;
+  if (const auto key = std::exchange(diverted_, {})) {
+    if (auto event = if_complete(*key)) return event;
+    after_chunk_ = true;
+  }
   while (const auto bytes = decoder_.next()) {
     auto event =
         std::visit([this](const auto& message) { return take(message); }, parse_message(*bytes));
     if (event) return event;
   }
+  if (!receives_.empty()) divert_chunk();
   return std::nullopt;
+}
+
+void Endpoint::divert_chunk() {
+  const auto begun = peek_chunk(decoder_.unfinished());
+  const auto found = begun ? receives_.find({begun->part.side, begun->part.id}) : receives_.end();
+  if (!begun || found == receives_.end()) return;
+  const std::span<char> room = claim(found->second, begun->size);
+  unfilled_ = room.subspan(begun->part.bytes.copy(room.data(), room.size()));
+  diverted_ = found->first;
+  decoder_.drop_unfinished();
+}
+
+std::span<char> Endpoint::claim(Receive& receive, std::size_t bytes) {
+  auto& [whole, filled] = receive;
+  if (bytes > whole.arguments.size() - filled)
+    throw Failure(own_error("ProtocolError", "the chunks are longer than their body's size"));
+  return {whole.arguments.data() + std::exchange(filled, filled + bytes), bytes};
+}
+
+std::optional<Event> Endpoint::if_complete(std::pair<Side, Id> key) {
+  Receive& receive = receives_.at(key);
+  if (receive.filled < receive.whole.arguments.size()) return std::nullopt;
+  Incoming done = std::move(receive.whole);
+  receives_.erase(key);
+  if (key.first == Side::request) return done;
+  return Answer{done.id, {}, std::move(done.arguments)};
 }
 
 // Makes room for a body and grants all of it, or gives the error that says why not.
@@ -77,15 +123,8 @@ std::optional<Event> Endpoint::take(const Credit& credit) {
 std::optional<Event> Endpoint::take(const Chunk& chunk) {
   const auto found = receives_.find({chunk.side, chunk.id});
   if (found == receives_.end()) return std::nullopt;
-  auto& [whole, filled] = found->second;
-  if (chunk.bytes.size() > whole.arguments.size() - filled)
-    throw Failure(own_error("ProtocolError", "the chunks are longer than their body's size"));
-  filled += chunk.bytes.copy(whole.arguments.data() + filled, chunk.bytes.size());
-  if (filled < whole.arguments.size()) return std::nullopt;
-  Incoming done = std::move(whole);
-  receives_.erase(found);
-  if (chunk.side == Side::request) return done;
-  return Answer{done.id, {}, std::move(done.arguments)};
+  chunk.bytes.copy(claim(found->second, chunk.bytes.size()).data(), chunk.bytes.size());
+  return if_complete(found->first);
 }
 
 std::optional<Event> Endpoint::take(const Cancel& cancel) {

@@ -38,8 +38,9 @@ public:
   explicit Endpoint(const Limits& limits = {}) : limits_(limits), decoder_(limits) {}
   void set_limits(const Limits& limits);  // On what comes in.
 
-  std::span<char> space() { return decoder_.space(); }
-  void commit(std::size_t count) { decoder_.commit(count); }
+  // Where to put the next bytes, which is the body itself for most of a chunk.
+  std::span<char> space();
+  void commit(std::size_t count);
   // Throws a Failure if the peer broke the protocol, which ends the link.
   std::optional<Event> next();
 
@@ -82,6 +83,9 @@ private:
     return other;
   }
 
+  void divert_chunk();
+  static std::span<char> claim(Receive& receive, std::size_t bytes);
+  std::optional<Event> if_complete(std::pair<Side, Id> key);
   Buffer expect(Side side, Incoming whole, std::uint64_t size);
   bool stop_sending(Side side, Id id);
 
@@ -90,6 +94,12 @@ private:
   Id last_id_ = 0;
   std::list<Send> sends_;
   std::map<std::pair<Side, Id>, Receive> receives_;
+
+  // The chunk that is being read past the decoder, and the part of its body that it has yet to
+  // fill.
+  std::optional<std::pair<Side, Id>> diverted_;
+  std::span<char> unfilled_;
+  bool after_chunk_ = false;
 
   // On the wire: the first `before_chunk_` bytes of `out_`, then `chunk_`, then the rest.
   ByteQueue out_;

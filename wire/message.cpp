@@ -31,6 +31,18 @@ constexpr std::array<std::pair<std::string_view, bool Options::*>, 6> flags{{
   throw Failure(own_error("ProtocolError", reason));
 }
 
+// The next three headers, if `bytes` have them whole.
+std::optional<std::array<Token, 3>> take_three(std::string_view& bytes) {
+  std::array<Token, 3> tokens;
+  for (Token& token : tokens) {
+    const auto next = peek_token(bytes);
+    if (!next) return std::nullopt;
+    token = *next;
+    bytes.remove_prefix(token.header_bytes);
+  }
+  return tokens;
+}
+
 class Parser {
 public:
   explicit Parser(std::string_view bytes) : cursor_(bytes) {}
@@ -198,18 +210,28 @@ void check_name(std::string_view name) {
 Message parse_message(std::string_view bytes) { return Parser(bytes).message(); }
 
 std::optional<Id> peek_request_id(std::string_view bytes) {
-  std::array<Token, 3> tokens;
-  for (Token& token : tokens) {
-    const auto next = peek_token(bytes);
-    if (!next) return std::nullopt;
-    token = *next;
-    bytes.remove_prefix(token.header_bytes);
-  }
-  const auto& [head, form, id] = tokens;
+  const auto tokens = take_three(bytes);
+  if (!tokens) return std::nullopt;
+  const auto& [head, form, id] = *tokens;
   if (head.type != Type::array || form.type != Type::integer || form.number != request_form ||
       id.type != Type::integer || id.number > std::numeric_limits<Id>::max())
     return std::nullopt;
   return static_cast<Id>(id.number);
+}
+
+std::optional<BegunChunk> peek_chunk(std::string_view bytes) {
+  constexpr std::string_view start = "\x93\x02\xa8tw.chunk\x93";
+  if (!bytes.starts_with(start)) return std::nullopt;
+  bytes.remove_prefix(start.size());
+  const auto tokens = take_three(bytes);
+  if (!tokens) return std::nullopt;
+  const auto& [side, id, data] = *tokens;
+  if (side.type != Type::integer || side.number > 1 || id.type != Type::integer ||
+      id.number > std::numeric_limits<Id>::max() || data.type != Type::bytes ||
+      data.number > chunk_bytes || data.number <= bytes.size())
+    return std::nullopt;
+  return BegunChunk{{static_cast<Side>(side.number), static_cast<Id>(id.number), bytes},
+                    static_cast<std::size_t>(data.number)};
 }
 
 void write(ByteQueue& out, const Request& request) {

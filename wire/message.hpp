@@ -95,6 +95,13 @@ Message parse_message(std::string_view bytes);
 // The id, if `bytes` start as a request does: whom to tell that the rest was refused.
 std::optional<Id> peek_request_id(std::string_view bytes);
 
+// The start of a chunk, if `bytes` hold its whole header but not all its `size` bytes.
+struct BegunChunk {
+  Chunk part;
+  std::size_t size;
+};
+std::optional<BegunChunk> peek_chunk(std::string_view bytes);
+
 void write(ByteQueue& out, const Request& request);
 void write(ByteQueue& out, const Response& response);
 void write(ByteQueue& out, const Notification& notification);

@@ -39,7 +39,9 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   std::string_view bytes(reinterpret_cast<const char*>(data) + 1, size - 1);
   wire::Endpoint endpoint(limits);
   while (!bytes.empty()) {
-    const std::size_t count = bytes.copy(endpoint.space().data(), data[0] + 1U);
+    const auto space = endpoint.space();
+    const std::size_t count =
+        bytes.copy(space.data(), std::min<std::size_t>(space.size(), data[0] + 1U));
     endpoint.commit(count);
     bytes.remove_prefix(count);
     for (;;) {
