@@ -22,6 +22,7 @@ using Destructor = void (*)(void*);
 struct Throw {
   Destructor destroy;
   std::vector<RawFrame> frames;
+  std::exception_ptr context;
 };
 // By the exception's address: "the last throw" is wrong once a destructor throws and catches.
 struct Throws {
@@ -38,6 +39,7 @@ std::atomic<bool> giving_signal_stacks = false;
 thread_local bool only_in_scopes = false;
 thread_local bool busy_recording = false;
 thread_local std::uintptr_t boundary = 0;
+thread_local const void* handled_outside = nullptr;  // When the innermost scope began.
 thread_local std::uintptr_t lowest_address = 0;
 
 // A sanitizer stands in for the same functions, and must still see them called.
@@ -62,7 +64,8 @@ Destructor record(void* exception, Destructor destroy) noexcept {
   const int error_number = errno;
   busy_recording = true;
   try {
-    Throw record{destroy, call_site()};
+    const bool own = current_exception_address() != handled_outside;
+    Throw record{destroy, call_site(), own ? std::current_exception() : nullptr};
     const std::lock_guard lock(throws().mutex);
     throws().living.insert_or_assign(exception, std::move(record));
     destroy = forget_and_destroy;
@@ -126,9 +129,13 @@ void record_throws() {
 }
 
 ThrowScope::ThrowScope(void* frame) noexcept
-    : outer_(std::exchange(boundary, reinterpret_cast<std::uintptr_t>(frame))) {}
+    : outer_(std::exchange(boundary, reinterpret_cast<std::uintptr_t>(frame))),
+      outer_handled_(std::exchange(handled_outside, current_exception_address())) {}
 
-ThrowScope::~ThrowScope() { boundary = outer_; }
+ThrowScope::~ThrowScope() {
+  boundary = outer_;
+  handled_outside = outer_handled_;
+}
 
 std::vector<RawFrame> throw_site(const void* exception) {
   std::unique_lock lock(throws().mutex);
@@ -138,6 +145,12 @@ std::vector<RawFrame> throw_site(const void* exception) {
   const Throw& record = found->second;
   lock.unlock();
   return record.frames;
+}
+
+const void* context_of(const void* exception) noexcept {
+  const std::lock_guard lock(throws().mutex);
+  const auto found = throws().living.find(exception);
+  return found != throws().living.end() && found->second.context ? &found->second.context : nullptr;
 }
 
 const void* current_exception_address() noexcept {

@@ -26,10 +26,13 @@ public:
 
 private:
   std::uintptr_t outer_;
+  const void* outer_handled_;
 };
 
 // Where a living exception was thrown, newest first; empty if that was not seen.
 std::vector<RawFrame> throw_site(const void* exception);
+// The std::exception_ptr of what the same handler was handling at that throw; null if nothing.
+const void* context_of(const void* exception) noexcept;
 // The address of the exception that is being handled; null if none is.
 const void* current_exception_address() noexcept;
 // The caller's stack, as throw_site() gives it.

@@ -10,6 +10,7 @@
 #include <tracewire/detail/kinds.hpp>
 
 #include <algorithm>
+#include <cerrno>
 
 namespace tracewire::host {
 namespace {
@@ -54,7 +55,27 @@ std::vector<std::string> lineage_of(const std::type_info& type) {
   return lineage;
 }
 
-std::string natural_class(const std::vector<std::string>& lineage) {
+// As Python picks a subclass of OSError.
+constexpr std::pair<int, std::string_view> errno_classes[] = {
+    {ENOENT, "FileNotFoundError"},
+    {EEXIST, "FileExistsError"},
+    {EACCES, "PermissionError"},
+    {EPERM, "PermissionError"},
+    {EISDIR, "IsADirectoryError"},
+    {ENOTDIR, "NotADirectoryError"},
+    {ETIMEDOUT, "TimeoutError"},
+    {EAGAIN, "BlockingIOError"},
+    {EINTR, "InterruptedError"},
+    {EPIPE, "BrokenPipeError"},
+    {ECONNREFUSED, "ConnectionRefusedError"},
+    {ECONNRESET, "ConnectionResetError"},
+    {ECONNABORTED, "ConnectionAbortedError"},
+    {ECHILD, "ChildProcessError"},
+    {ESRCH, "ProcessLookupError"}};
+
+std::string natural_class(const std::vector<std::string>& lineage, std::int64_t error_number) {
+  for (const auto& [number, python] : errno_classes)
+    if (number == error_number) return std::string(python);
   for (const std::string& name : lineage)
     for (const auto& [native, python] : natural_classes)
       if (name == native) return std::string(python);
@@ -63,7 +84,7 @@ std::string natural_class(const std::vector<std::string>& lineage) {
 
 void name_after(const std::type_info& type, Value& frame) {
   std::vector<std::string> lineage = lineage_of(type);
-  const std::string natural = natural_class(lineage);
+  const std::string natural = natural_class(lineage, frame["attributes"]["errno"].integer());
   lineage.push_back(natural);
   detail::add_ancestors(natural, lineage);
   frame.set("kind", lineage[0]);
@@ -113,12 +134,13 @@ Value frame_of(const tw_error& error, const std::string& host, const std::string
             "std::make_exception_ptr, or from a C++ runtime that is hidden in the plugin");
   }
 
-  if (error.cause && depth >= most_causes) {
+  const tw_error* const earlier = error.cause ? error.cause : error.context;
+  if (earlier && depth >= most_causes) {
     add_cut(frame, "the causes of this error are left out");
-  } else if (error.cause) {
-    Value::Map cause = frame_of(*error.cause, host, call, depth + 1).entries();
-    std::erase_if(cause, [](const auto& entry) { return entry.first.text() == "id"; });
-    frame.set(frame["cause"].is_nil() ? "cause" : "context", std::move(cause));
+  } else if (earlier && (error.cause || frame["context"].is_nil())) {
+    Value::Map chained = frame_of(*earlier, host, call, depth + 1).entries();
+    std::erase_if(chained, [](const auto& entry) { return entry.first.text() == "id"; });
+    frame.set(error.cause && frame["cause"].is_nil() ? "cause" : "context", std::move(chained));
   }
   if (!passing) frame.set("id", wire::new_error_id());
   return frame;

@@ -178,8 +178,8 @@ void check(const tw_value* type, const tw_value* value, tw_reply reply) noexcept
   reply.done(reply.self, nullptr, &view);
 }
 
-constexpr tw_host host_functions{TW_PLUGIN_ABI,  define,        finish,   fail, emit,
-                                 stop_requested, call_function, describe, check};
+constexpr tw_host host_functions{TW_PLUGIN_ABI,  define,        finish,   fail,  emit,
+                                 stop_requested, call_function, describe, check, context_of};
 
 }  // namespace
 

@@ -85,6 +85,7 @@ def test_a_system_error_keeps_its_code(board):
 def test_the_librarys_private_names_do_not_show(board, tmp_path):
     error, _ = failure(board.call, "raising.file_size", str(tmp_path / "absent"))
     assert (error.kind, error.errno) == ("std::filesystem::filesystem_error", errno.ENOENT)
+    assert isinstance(error, FileNotFoundError)
     error, _ = failure(board.call, "raising.stream_failure")
     assert (error.kind, error.category, error.errno) == ("std::ios_base::failure", "iostream", None)
 
@@ -143,3 +144,25 @@ def test_a_handlers_own_transport_error_is_unreachable(board):
     error, frame = failure(board.call, "raising.transport")
     assert isinstance(error, tracewire.Unreachable)
     assert (str(error), names(frame)) == ("the camera's link is down", ["<lambda>"])
+
+
+def test_a_throw_in_a_catch_block_shows_both(board):
+    error, frame = failure(board.call, "raising.replace_natively")
+    assert (str(error), error.__context__.kind, str(error.__context__)) == (
+        "my own",
+        "double",
+        "1e-09",
+    )
+    assert frame["context"]["traceback"][-1]["source"].strip() == "throw 1e-9;"
+
+    error, _ = failure(board.call, "raising.replace", "raising.missing")
+    assert str(error) == "my own"
+    assert "raising.missing" in str(error.__context__)
+
+
+def test_keys_that_become_one_are_refused(board):
+    error, _ = failure(board.call, "raising.count_keys", {0.1: 1, 0.1 + 1e-12: 2})
+    assert (error.kind, str(error)) == (
+        "tracewire.ArgumentError",
+        "two keys of a map are the same as a float",
+    )

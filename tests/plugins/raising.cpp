@@ -99,6 +99,25 @@ TRACEWIRE_PLUGIN(raising, m) {
   m.def("standard", standard);
   m.def("odd", odd);
   m.def("nested", nested);
+  m.def(
+      "replace",
+      [](const std::string& name) {
+        try {
+          tracewire::call<void>(name);
+        } catch (const std::exception&) {
+          throw std::runtime_error("my own");
+        }
+      },
+      "name");
+  m.def("replace_natively", [] {
+    try {
+      throw 1e-9;
+    } catch (double) {
+      throw std::runtime_error("my own");
+    }
+  });
+  m.def(
+      "count_keys", [](const std::map<float, int>& map) { return map.size(); }, "map");
   m.def("rethrown", rethrown);
   m.def("unseen", unseen);
   m.def("descend", descend);

@@ -31,6 +31,7 @@ typedef struct tw_error {
   /* Its std::type_info, which gives the kind and bases unless a kind is given. */
   const void* type;
   const struct tw_error* cause;
+  const struct tw_error* context; /* What was being handled when it was thrown. */
 } tw_error;
 
 enum { TW_STREAM = 1, TW_UNINTERRUPTIBLE = 2 };
@@ -70,6 +71,10 @@ typedef struct tw_host {
   /* Replies with a string: why `value` does not fit `type`, to follow its name. Empty if it fits.
    */
   void (*check)(const tw_value* type, const tw_value* value, tw_reply reply);
+
+  /* For a living C++ exception: a pointer to the std::exception_ptr of the one that was being
+   * handled when it was thrown, valid for as long as it lives. Null if there was none. */
+  const void* (*context_of)(const void* exception);
 } tw_host;
 
 typedef struct tw_plugin {

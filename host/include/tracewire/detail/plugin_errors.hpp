@@ -9,6 +9,7 @@
 
 #include <cxxabi.h>
 
+#include <cstdio>
 #include <exception>
 #include <optional>
 #include <string>
@@ -35,6 +36,10 @@ std::string text_of_current() {
       return thrown ? thrown : "a null pointer";
     } else if constexpr (std::is_same_v<T, char>) {
       return {thrown};
+    } else if constexpr (std::is_floating_point_v<T>) {
+      char text[32];
+      std::snprintf(text, sizeof text, "%.*g", std::numeric_limits<T>::digits10, thrown);
+      return text;
     } else if constexpr (std::is_arithmetic_v<T>) {
       return std::to_string(thrown);
     } else {
@@ -46,7 +51,8 @@ std::string text_of_current() {
   }
 }
 
-// The exception being handled, and those nested in it. Use it before that `catch` ends.
+// The exception being handled, and those nested in it or handled when it was thrown.
+// Use it before that `catch` ends.
 class CurrentException {
 public:
   explicit CurrentException(int depth = 0) {
@@ -58,12 +64,15 @@ public:
     } else {
       frame_ = Error("Exception", "an exception of another language was thrown").frame();
     }
+    const bool has_cause = nested && nested->nested_ptr();
     try {
-      if (nested && nested->nested_ptr()) nested->rethrow_nested();
+      if (has_cause) nested->rethrow_nested();
+      if (const void* context = plugin_host->context_of(error_.exception))
+        std::rethrow_exception(*static_cast<const std::exception_ptr*>(context));
     } catch (...) {
       if (depth < max_nested_exceptions) {
-        cause_ = std::make_unique<CurrentException>(depth + 1);
-        error_.cause = cause_->get();
+        earlier_ = std::make_unique<CurrentException>(depth + 1);
+        (has_cause ? error_.cause : error_.context) = earlier_->get();
       } else {
         frame_.set("cut", Value::List{"the exceptions nested in this one are left out"});
       }
@@ -113,7 +122,7 @@ private:
   Arena arena_;
   tw_value view_{};
   tw_error error_{};
-  std::unique_ptr<CurrentException> cause_;
+  std::unique_ptr<CurrentException> earlier_;
 };
 
 // Call it while an exception is being handled.

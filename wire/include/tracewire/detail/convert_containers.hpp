@@ -180,6 +180,8 @@ struct ConvertMap : MadeOf<Key, Mapped> {
     for (std::size_t i = 0; i < value.size; ++i)
       map.insert(map.end(),
                  {Convert<Key>::read(key_at(value, i)), Convert<Mapped>::read(value_at(value, i))});
+    if (map.size() != value.size)
+      throw ArgumentError("two keys of a map are the same as a " + demangled(typeid(Key)));
     return map;
   }
 };
