@@ -4,6 +4,8 @@
 #include "pyhost/incoming.hpp"
 #include "pyhost/outgoing.hpp"
 
+#include <sys/resource.h>
+
 #include <algorithm>
 #include <csignal>
 #include <mutex>
@@ -59,6 +61,28 @@ Value sketch(PyObject* error, std::string_view call, PyObject* obstacle) {
   frame.set("id", wire::new_error_id());
   return frame;
 }
+
+// Lifts the service's memory cap a little while an error is described. The frames of a handler that
+// ran into the cap still hold all that it allocated.
+class Headroom {
+public:
+  Headroom() {
+    if (!PyErr_ExceptionMatches(PyExc_MemoryError) || getrlimit(RLIMIT_DATA, &cap_) < 0) return;
+    constexpr rlim_t bytes = rlim_t{32} << 20U;
+    const rlimit lifted{cap_.rlim_cur + std::min(bytes, cap_.rlim_max - cap_.rlim_cur),
+                        cap_.rlim_max};
+    lifted_ = setrlimit(RLIMIT_DATA, &lifted) == 0;
+  }
+  Headroom(const Headroom&) = delete;
+  Headroom& operator=(const Headroom&) = delete;
+  ~Headroom() {
+    if (lifted_) setrlimit(RLIMIT_DATA, &cap_);
+  }
+
+private:
+  rlimit cap_{};
+  bool lifted_ = false;
+};
 
 Value captured(PyObject* error, std::string_view call) {
   const host::Server& server = *worker().server;
@@ -171,6 +195,7 @@ void set_exception(PyRef error) {
 }
 
 Value current_error(std::string_view call) {
+  const Headroom room;
   try {
     throw;
   } catch (const wire::Failure& failure) {

@@ -336,3 +336,8 @@ def test_device_is_a_checked_string():
     for bad in ("", "cuda:", "cuda:-1", ":1", "cu da"):
         with pytest.raises(ValueError, match="expected a device such as"):
             tracewire.Device(bad)
+
+
+def test_numpy_reads_a_tensor_as_its_elements():
+    array = np.asarray(tracewire.Tensor(b"\1\0\2\0", "int16", (1, 2)))
+    assert (array.dtype, array.tolist()) == (np.int16, [[1, 2]])

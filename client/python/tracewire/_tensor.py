@@ -103,6 +103,14 @@ class Tensor:
             items = [items[row * size : (row + 1) * size] for row in range(count)]
         return items[0]
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        import numpy
+
+        raw = widened(self._raw) if self._raw.code == BFLOAT else self._raw
+        little_endian = numpy.dtype(dtype_of(raw)).newbyteorder("<")
+        array = numpy.frombuffer(raw.data, little_endian).reshape(raw.shape)
+        return array.astype(array.dtype if dtype is None else dtype, copy=bool(copy))
+
     def __eq__(self, other: object) -> bool:
         return self._raw == other._raw if isinstance(other, Tensor) else NotImplemented
 
