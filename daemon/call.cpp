@@ -70,7 +70,7 @@ void Call::succeed(std::string_view result) {
     if (const auto full = caller->no_room_for(result.size())) return fail(*full);
     if (typed && result.size() > wire::chunk_bytes) {
       caller->link.send(wire::ResultHead{caller_id, result.size()});
-      moving.set(caller->downloading, result.size());
+      moving.set(caller->stored, result.size());
       download = std::make_unique<Transfer>(*this, Side::result, wire::Buffer(result),
                                             Transfer::End{caller, caller_id},
                                             [this](const wire::Buffer&) { conclude({}); });
@@ -126,6 +126,7 @@ void Call::conclude(std::string_view error_kind) {
   body = {};
   queued.reset();
   moving.reset();
+  seat.reset();
   // A handler that keeps making calls after its deadline gets this time only once.
   if (parent && error_kind == "tracewire.DeadlineExceeded" && parent->deadline_ > received_)
     parent->passing_on_until_ = Clock::now() + time_to_pass_on;

@@ -84,7 +84,8 @@ public:
   [[nodiscard]] bool is_own() const { return done_ != nullptr; }
   [[nodiscard]] bool is_item() const { return name == "tw.item"; }
   [[nodiscard]] bool large() const { return size > wire::chunk_bytes || body.empty(); }
-  [[nodiscard]] Seconds age() const { return Clock::now() - received_; }
+  // It can stay with a worker for as long as its caller likes, while the worker serves others.
+  [[nodiscard]] bool lingers() const { return !manner.blocks || large(); }
   [[nodiscard]] std::optional<double> time_left() const;
 
   Core& core;
@@ -101,6 +102,7 @@ public:
   bool silent = false;  // A notification.
   Charge queued;
   Charge moving;
+  Charge seat;
   Call* parent = nullptr;
   std::shared_ptr<Tally> tally;
 

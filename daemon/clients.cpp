@@ -30,7 +30,6 @@ public:
   }
 
   void dismiss(const Value& error, bool fail_calls) {
-    if (leaving_) return;
     std::vector<CallPtr> calls;
     for (const auto& [key, call] : asked_) calls.push_back(call);
     for (const CallPtr& call : calls)
@@ -98,7 +97,8 @@ private:
   void leave() {
     if (std::exchange(leaving_, true)) return;
     ++clients_.leaving_;
-    link.close_gently([this] {
+    // An idle client does not look at its socket, and must not delay a stop.
+    link.close_gently(Seconds(core_.stopping ? 0.1 : 2), [this] {
       --clients_.leaving_;
       core_.loop.defer([this] {
         removable_ = true;

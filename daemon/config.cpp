@@ -170,6 +170,7 @@ ServiceSettings read_service(const Entry& table) {
       {"start_timeout", [&](auto& e) { to.start_timeout = e.seconds(); }},
   });
   if (to.python.empty() && to.plugins.empty()) table.refuse("a service needs python or plugins");
+  if (to.python.empty() && !to.venv.empty()) table.refuse("a venv needs python files");
   return to;
 }
 

@@ -19,7 +19,7 @@ enum InheritedFd : int { calls_fd = 3, control_fd, slate_fd, report_fd, inherite
 // Shared memory. It costs a call no system call, and can be read when the worker is stuck or dead.
 class Slate {
 public:
-  static constexpr std::uint32_t slots = 4096;
+  static constexpr std::uint32_t slots = 16384;
   static constexpr std::uint32_t max_id = (1U << 31U) - 1;
 
   // The daemon offers a call before it sends it. Exactly one of start() and withdraw() then

@@ -10,6 +10,8 @@
 namespace tracewire::daemon {
 namespace {
 
+constexpr Seconds time_for_slow_services{3};
+
 template <class Test>
 bool any(const std::vector<std::unique_ptr<Service>>& services, const Test& test) {
   return std::any_of(services.begin(), services.end(),
@@ -58,11 +60,13 @@ void Daemon::name_host() {
 
 int Daemon::run() {
   apply();
+  if (!flags_.check)
+    start_timer_.start(core_.loop, time_for_slow_services, [this] { advance_soon(); });
   core_.loop.run();
   return status_;
 }
 
-// Makes the services and upstreams what the settings say.
+// Starts what the settings ask for. What they have dropped ends only if all of that loads.
 void Daemon::apply() {
   const Settings& settings = core_.settings;
   for (const auto& service : router_.services)
@@ -74,6 +78,19 @@ void Daemon::apply() {
     service->configure(wanted);
   }
 
+  add_upstreams();
+  advance_soon();
+}
+
+void Daemon::add_upstreams() {
+  for (const auto& [name, url] : core_.settings.upstreams)
+    if (!router_.upstreams.contains(name))
+      router_.upstreams.emplace(name, std::make_unique<Upstream>(core_, name, url));
+}
+
+// Those that the settings have dropped or given another URL.
+void Daemon::retire_upstreams() {
+  const Settings& settings = core_.settings;
   for (auto entry = router_.upstreams.begin(); entry != router_.upstreams.end();) {
     const auto wanted = settings.upstreams.find(entry->first);
     if (wanted != settings.upstreams.end() && wanted->second == entry->second->url()) {
@@ -87,10 +104,6 @@ void Daemon::apply() {
       old_upstreams_.erase(old);
     });
   }
-  for (const auto& [name, url] : settings.upstreams)
-    if (!router_.upstreams.contains(name))
-      router_.upstreams.emplace(name, std::make_unique<Upstream>(core_, name, url));
-  advance_soon();
 }
 
 void Daemon::reload() {
@@ -101,6 +114,9 @@ void Daemon::reload() {
   } catch (const std::exception& error) {
     return log("reload failed, and nothing has changed: {}", error.what());
   }
+  // An editor that truncates the file before it writes must not take the board out of service.
+  if (fresh.services.empty() && fresh.upstreams.empty() && !core_.settings.services.empty())
+    return log("reload failed, and nothing has changed: the config has nothing to serve");
   const auto keep = [](auto& fresh_value, const auto& old_value, std::string_view key) {
     if (std::exchange(fresh_value, old_value) != old_value)
       log("reload: a change of {} takes effect at the next start", key);
@@ -151,10 +167,13 @@ void Daemon::advance_soon() {
 void Daemon::advance() {
   auto& services = router_.services;
   router_.route_parked();
-  if (!any(services, [](const Service& service) { return service.loading(); })) {
-    if (phase_ == Phase::starting) finish_start();
-    if (std::exchange(reloading_, false) && phase_ == Phase::serving) finish_reload();
-  }
+  const auto awaited = [this](const Service& service) {
+    return service.loading() && (start_timer_.running() || must_start(service));
+  };
+  if (phase_ == Phase::starting && !any(services, awaited)) finish_start();
+  if (!any(services, [](const Service& service) { return service.loading(); }) &&
+      std::exchange(reloading_, false) && phase_ == Phase::serving)
+    finish_reload();
   if (phase_ == Phase::draining && core_.open_calls == 0) {
     phase_ = Phase::ending;
     router_.clients.dismiss_all(wire::own_error("Cancelled", "the daemon is shutting down"));
@@ -167,12 +186,16 @@ void Daemon::advance() {
     core_.loop.stop();
 }
 
+// A service from the config may fail or hang while the others serve: nobody is beside the board.
+bool Daemon::must_start(const Service& service) const {
+  const bool from_flags = !flags_.service.python.empty() || !flags_.service.plugins.empty();
+  return flags_.check || (from_flags && service.name() == flag_service);
+}
+
 void Daemon::finish_start() {
-  // A service from the config may fail while the others serve: nobody is there to restart a board.
+  start_timer_.stop();
   const bool fatal = any(router_.services, [this](const Service& service) {
-    const bool from_flags = service.name() == flag_service &&
-                            !(flags_.service.python.empty() && flags_.service.plugins.empty());
-    return service.failed() && (flags_.check || from_flags);
+    return service.failed() && must_start(service);
   });
   if (fatal || flags_.check) {
     status_ = fatal ? 1 : 0;
@@ -180,6 +203,9 @@ void Daemon::finish_start() {
     return stop();
   }
   phase_ = Phase::serving;
+  for (const auto& service : router_.services)
+    if (service->loading())
+      log("the service \"{}\" is still loading; its calls wait", service->name());
   for (Listener& listener : listeners_) {
     listener.start();
     log("listening on {}", listener.url().text());
@@ -187,10 +213,12 @@ void Daemon::finish_start() {
 }
 
 void Daemon::finish_reload() {
-  if (any(router_.services, [](const Service& s) { return !s.removed && !s.problem().is_nil(); }))
+  if (any(router_.services, [](const Service& s) { return !s.removed && s.reload_failed(); }))
     return log("reload failed: a service did not load, and what served before still does");
   for (const auto& service : router_.services)
     if (service->removed) service->retire();
+  retire_upstreams();
+  add_upstreams();
   log("reloaded");
 }
 

@@ -21,11 +21,14 @@ private:
 
   void name_host();
   void apply();
+  void add_upstreams();
+  void retire_upstreams();
   void reload();
   void stop();
   void force_stop(std::string_view why);
   void advance_soon();
   void advance();
+  [[nodiscard]] bool must_start(const Service& service) const;
   void finish_start();
   void finish_reload();
 
@@ -35,6 +38,7 @@ private:
   std::list<Listener> listeners_;
   std::list<std::unique_ptr<Upstream>> old_upstreams_;
   std::list<Signal> signals_;
+  Timer start_timer_;
   Timer shutdown_timer_;
   Phase phase_ = Phase::starting;
   bool reloading_ = false;

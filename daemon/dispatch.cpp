@@ -14,6 +14,7 @@ constexpr std::size_t calls_ahead = 16;
 
 void Service::submit(const CallPtr& call) {
   call->tally = tally_;
+  call->manner = manners_.find(call->name)->second;
   if (settings_.timeout && !call->time_left() && !call->options.detached)
     call->set_timeout(*settings_.timeout);
   if (WorkerPeer* worker = waiting_worker(*call)) {

@@ -18,7 +18,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr int reads_per_turn = 4;
-constexpr auto linger_time = 2s;
+constexpr Seconds time_to_read_on = 2s;  // For a peer whose link is being closed.
 constexpr auto alive_check_time = 1s;
 
 bool tune_tcp(int socket) {
@@ -188,7 +188,8 @@ void Link::close() {
   if (closed_) std::exchange(closed_, {})();
 }
 
-void Link::close_gently(std::function<void()> closed) {
+void Link::close_gently(Seconds patience, std::function<void()> closed) {
+  patience_ = patience;
   reading_ = writable_ = false;
   closed_ = std::move(closed);
   socket_ ? flush() : close();
@@ -198,7 +199,7 @@ void Link::close_gently(std::function<void()> closed) {
 void Link::linger() {
   if (out_.empty() && at_end_) return close();
   if (out_.empty()) shutdown(socket_.fd(), SHUT_WR);
-  timer_.start(loop_, linger_time, [this] { close(); });
+  timer_.start(loop_, out_.empty() ? patience_ : time_to_read_on, [this] { close(); });
 }
 
 }  // namespace tracewire::daemon

@@ -44,12 +44,12 @@ public:
   void pause_reading_at(std::size_t backlog) { pause_at_ = backlog; }
   void set_limits(const wire::Limits& limits) { decoder_.set_limits(limits); }
 
-  // Takes all that the other end had written, once its process is known to be dead.
+  // Takes all that the other end has written so far. Not from inside on_message().
   void drain();
   void close();
   // Writes what is left and waits briefly for the other end to close, since closing with bytes
   // unread would reset the connection and could lose our last words.
-  void close_gently(std::function<void()> closed);
+  void close_gently(Seconds patience, std::function<void()> closed);
 
 private:
   void on_ready(bool readable, bool writable);
@@ -72,6 +72,7 @@ private:
   Clock::time_point last_progress_ = Clock::now();
   Timer timer_;
   std::function<void()> closed_;  // Set while closing gently.
+  Seconds patience_{};
   bool tcp_ = false;
   bool reading_ = true;
   bool writable_ = true;

@@ -13,6 +13,7 @@ using wire::Side;
 
 // A caller's next calls wait while this much is on its way in chunks.
 constexpr std::uint64_t most_moving_bytes = std::uint64_t{64} << 20U;
+constexpr std::uint64_t most_lingering_each = 2048;
 
 }  // namespace
 
@@ -103,6 +104,7 @@ void Peer::send_back(const CallPtr& call, const CallPtr& parent) {
   if (!parent || !parent->caller) return call->cancel("its call has ended");
   if (!parent->typed || (call->is_item() && !parent->options.stream))
     return call->refuse("ArgumentError", "the caller did not ask for it");
+  if (const auto full = parent->caller->no_room_for(call->body.size())) return call->fail(*full);
   parent->adopt(*call);
   if (call->is_item()) on_returning(*parent);
   call->options = {.parent = parent->caller_id};
@@ -123,7 +125,7 @@ bool Peer::charge(Call& call) {
 
 std::optional<Value> Peer::no_room_for(std::uint64_t result_bytes) const {
   const std::uint64_t limit = core_.settings.limits.max_queued_bytes;
-  const std::uint64_t unread = link.backlog() + gathering;
+  const std::uint64_t unread = link.backlog() + gathering + stored;
   if (unread < most_unread_bytes || unread + result_bytes <= limit) return std::nullopt;
   return wire::limit_error(
       fmt::format("the call ran, but its result was dropped: this connection has {} bytes unread",
@@ -139,6 +141,7 @@ bool Peer::ready_for(const Call& call) {
            }) > 1;
   };
   const bool behind = link.backlog() + gathering >= most_unread_bytes ||
+                      (call.lingers() && lingering >= most_lingering_each) ||
                       (downloading > most_moving_bytes && several(&Call::download)) ||
                       (call.large() && uploading > 0 && uploading + call.size > most_moving_bytes);
   held_back_ = held_back_ || behind;
@@ -183,6 +186,7 @@ void Peer::give(const CallPtr& call, std::string_view name, bool in_chunks) {
     request.args = parts.substr(0, call->args_bytes);
     request.kwargs = parts.substr(call->args_bytes);
     link.send(request);
+    if (!is_worker()) call->body = {};  // Only a worker's call may have to be sent again.
     return on_uploaded(*call);
   }
 
@@ -254,6 +258,7 @@ void Peer::take(const wire::Chunk& chunk) {
   const CallPtr call = request ? asked(chunk.id) : given(chunk.id);
   if (!call || call->answered()) return;
   Transfer* const transfer = (request ? call->upload : call->download).get();
+  if (!transfer && !call->holder) return;  // Its worker has died, and the answer is being made.
   if (!transfer)
     throw wire::Failure(wire::own_error("ProtocolError", "a chunk came without credit for it"));
   transfer->take(chunk.bytes);
@@ -273,17 +278,23 @@ bool Peer::waits_for(const Call& call) const {
   if (asked_.empty()) return false;
   // What lies behind an upstream is unknown, so a nested call from outside may have come from it.
   const bool from_outside = call.options.nested && call.caller && !call.caller->is_worker();
+  // Of a client's calls, only those that it makes for a callback hold that callback up.
+  const auto in_chain = [](const Call& one) {
+    return one.parent || one.options.nested || (one.caller && one.caller->is_worker());
+  };
   std::vector<const Peer*> open{this};
   std::unordered_set<const Peer*> seen{this};
   while (!open.empty()) {
     const Peer* const peer = open.back();
     open.pop_back();
-    if (peer == call.caller || (from_outside && peer->is_upstream())) return true;
+    if ((peer == call.caller && in_chain(call)) || (from_outside && peer->is_upstream()))
+      return true;
     const auto visit = [&](const Peer& next) {
       if (seen.insert(&next).second) open.push_back(&next);
     };
     for (const auto& [key, asked] : peer->asked_)
-      if (!asked->is_item() && asked->holder) asked->holder->each_server(visit);
+      if (!asked->is_item() && asked->holder && (peer->is_upstream() || in_chain(*asked)))
+        asked->holder->each_server(visit);
   }
   return false;
 }

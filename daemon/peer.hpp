@@ -36,15 +36,18 @@ public:
   [[nodiscard]] bool waits_for(const Call& call) const;
   [[nodiscard]] bool in_callback() const { return !given_.empty(); }
   [[nodiscard]] virtual bool is_worker() const { return false; }
+  [[nodiscard]] virtual bool is_loading() const { return false; }
   [[nodiscard]] virtual bool is_upstream() const { return false; }
 
   Link link;
   // Bytes of this peer's calls: arguments held here, arguments and results on their way in chunks,
-  // and results being gathered.
+  // results being gathered, and results that wait here for credit.
   std::uint64_t queued = 0;
   std::uint64_t uploading = 0;
   std::uint64_t downloading = 0;
   std::uint64_t gathering = 0;
+  std::uint64_t stored = 0;
+  std::uint64_t lingering = 0;  // A count of calls.
 
 protected:
   void on_message(const wire::Message& message) override;

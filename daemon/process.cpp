@@ -32,7 +32,16 @@ std::pair<Fd, Fd> make_pipe() {
   return {Fd(ends[0]), Fd(ends[1])};
 }
 
-std::vector<std::string> environment_with(const std::map<std::string, std::string>& added) {
+std::vector<std::string> environment_for(const ServiceSettings& settings) {
+  std::map<std::string, std::string> added = settings.environment;
+  if (!settings.venv.empty()) {
+    // As `activate` does, for the programs that handlers start.
+    const char* const inherited = std::getenv("PATH");
+    std::string& path =
+        added.emplace("PATH", inherited ? inherited : "/usr/bin:/bin").first->second;
+    path.insert(0, settings.venv + "/bin:");
+    added.emplace("VIRTUAL_ENV", settings.venv);
+  }
   std::vector<std::string> entries;
   for (char** entry = environ; *entry; ++entry) {
     const std::string text = *entry;
@@ -90,7 +99,7 @@ Process::Process(Loop& loop, const ServiceSettings& settings)
   std::vector<std::string> command{fmt::format("{}/{}", worker_folder(), keeper_name),
                                    fmt::format("{}/tracewire-worker{}", worker_folder(),
                                                settings.python.empty() ? "" : "-python")};
-  std::vector<std::string> environment = environment_with(settings.environment);
+  std::vector<std::string> environment = environment_for(settings);
   std::vector<char*> argv = pointers_to(command);
   std::vector<char*> envp = pointers_to(environment);
   uv_process_options_t options{};

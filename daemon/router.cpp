@@ -54,11 +54,13 @@ void Router::route_unknown(const CallPtr& call) {
   Value::List notes;
   for (const auto& service : services) {
     // A worker that is still loading must not wait for its own service.
-    if (service->loading() && service->may_have(call->name) && !call->options.nested) {
+    if (service->loading() && service->may_have(call->name) && !call->caller->is_loading()) {
       call->holder = this;
       parked_.emplace(call.get(), std::pair(++parkings_, call));
       return;
     }
+    if (service->first_load())
+      notes.emplace_back(fmt::format("The service \"{}\" is still loading", service->name()));
     if (!service->failed()) continue;
     if (service->may_have(call->name)) return call->fail(service->problem());
     notes.emplace_back(fmt::format("The service \"{}\" could not start: {}: {}", service->name(),
@@ -90,9 +92,11 @@ void Router::abandon(Call& call) {
 std::string Router::clash(const Service& service, std::string_view name) const {
   if (inline_plugins.table().find(name))
     return fmt::format("{} is already served by an inline plugin", name);
-  // A service that is being reloaded or removed may be giving the name up.
+  if (service.has(name)) return {};
+  // A service that is removed, or is being reloaded without that file, is giving the name up.
   for (const auto& other : services)
-    if (other.get() != &service && other->has(name) && !other->removed && !other->reloading())
+    if (other.get() != &service && other->has(name) && !other->removed &&
+        (!other->reloading() || other->may_have(name)))
       return fmt::format("{} is already served by the service \"{}\"", name, other->name());
   return {};
 }

@@ -19,6 +19,7 @@ constexpr Seconds first_back_off = 50ms;
 constexpr Seconds most_crash_back_off = 1s;
 constexpr Seconds most_start_back_off = 5s;
 constexpr auto time_to_forgive = 10s;
+constexpr auto time_to_come_back = 2s;
 
 Seconds back_off(int failures, Seconds most) {
   return std::min(first_back_off * std::exp2(std::min(failures, 16) - 1), most);
@@ -45,6 +46,13 @@ std::size_t Service::count(State state, bool candidates) const {
 
 bool Service::serving() const { return count(State::serving) > 0; }
 
+// A worker that is on its way back counts for a moment, since calls wait for it.
+bool Service::healthy() const {
+  const auto since_loss = Clock::now() - last_loss_;
+  if (unprovoked_crashes_ > free_crashes && since_loss < time_to_forgive) return false;
+  return serving() || (!failed() && !first_load_ && since_loss < time_to_come_back);
+}
+
 bool Service::may_have(std::string_view function) const {
   return candidate_ ? names_a_file_of(*candidate_, function)
                     : (first_load_ || failed()) && names_a_file_of(settings_, function);
@@ -52,7 +60,8 @@ bool Service::may_have(std::string_view function) const {
 
 void Service::configure(ServiceSettings settings) {
   drop_candidates();
-  if (serving()) {
+  reload_problem_ = {};
+  if (has_loaded_ && !first_load_ && !failed()) {
     candidate_ = std::move(settings);
     for (std::size_t i = 0; candidate_ && i < candidate_->workers; ++i) spawn(*candidate_, true);
     return;
@@ -105,6 +114,7 @@ void Service::loaded(WorkerPeer& worker, const Value& functions) {
   if (worker.candidate) take_over();
   if (!problem_.is_nil() && !first_load_) log("the service \"{}\" serves again", name_);
   problem_ = {};
+  has_loaded_ = true;
   functions_ = functions.items();
   manners_.clear();
   for (const Value& function : functions_)
@@ -138,7 +148,7 @@ void Service::start_failed(const Value& error, bool candidate) {
   // A retry that fails as before is not logged again, and keeps the id that the log has.
   if (candidate || first_load_ || error["kind"] != problem_["kind"] ||
       error["message"] != problem_["message"]) {
-    problem_ = error;
+    (candidate ? reload_problem_ : problem_) = error;
     core_.errors.record(
         fmt::format("the {} of the service \"{}\"", candidate ? "reload" : "start", name_),
         wire::encode_error(error));
@@ -151,17 +161,16 @@ void Service::start_failed(const Value& error, bool candidate) {
   settle();
 }
 
-void Service::lost(WorkerPeer& worker, bool crashed) {
+void Service::lost(WorkerPeer& worker, bool crashed, bool unprovoked) {
   if (worker.candidate) {
     if (crashed && candidate_)
       start_failed(wire::own_error("Crashed", "a new worker died before it took over"), true);
     return;
   }
-  if (crashed) {
-    const auto now = Clock::now();
-    if (now - std::exchange(last_failure_, now) > time_to_forgive) failures_ = 0;
-    ++failures_;
-  }
+  const auto now = Clock::now();
+  if (now - std::exchange(last_loss_, now) > time_to_forgive) note_answer();
+  if (crashed) ++failures_;
+  if (unprovoked) ++unprovoked_crashes_;
   if (count(State::starting) + count(State::serving) < settings_.workers) ++restarts_;
   if (!crashed || failures_ <= free_crashes) return top_up();
   top_up_after(back_off(failures_ - free_crashes, most_crash_back_off));
@@ -190,9 +199,11 @@ void Service::settle() {
 void Service::restart(const CallPtr& request) {
   restart_requests_.push_back(request);
   failures_ = 0;
-  for (const auto& worker : workers_)
-    if (!worker->candidate && worker->state() != State::starting)
-      worker->replace("tw.restart was called");
+  for (const auto& worker : workers_) {
+    if (worker->candidate) continue;
+    worker->state() == State::starting ? worker->retire()
+                                       : worker->replace("tw.restart was called");
+  }
   top_up();
 }
 
@@ -214,10 +225,10 @@ Value Service::status() const {
   Value::List workers;
   for (const auto& worker : workers_)
     if (worker->state() != State::dead) workers.push_back(worker->status());
+  const Value& error = problem_.is_nil() ? reload_problem_ : problem_;
   const Value problem =
-      problem_.is_nil()
-          ? Value()
-          : detail::render_error(wire::trimmed(problem_, core_.settings.error_detail));
+      error.is_nil() ? Value()
+                     : detail::render_error(wire::trimmed(error, core_.settings.error_detail));
   return Value::Map{{"name", name_},
                     {"state", serving()  ? "serving"
                               : failed() ? "failed"

@@ -35,11 +35,12 @@ public:
   [[nodiscard]] bool loading() const { return first_load_ || candidate_.has_value(); }
   [[nodiscard]] bool reloading() const { return candidate_.has_value(); }
   [[nodiscard]] bool serving() const;
-  // A worker that is on its way back after a crash counts, since calls wait for it.
-  [[nodiscard]] bool healthy() const { return serving() || (!failed() && !first_load_); }
+  [[nodiscard]] bool healthy() const;
+  [[nodiscard]] bool first_load() const { return first_load_; }
   [[nodiscard]] bool failed() const { return !problem_.is_nil() && !serving(); }
-  // The error of its last start or reload; nil if that went well.
+  // The error of its last start; nil if that went well.
   [[nodiscard]] const Value& problem() const { return problem_; }
+  [[nodiscard]] bool reload_failed() const { return failed() || !reload_problem_.is_nil(); }
   [[nodiscard]] bool retired() const { return retired_; }
   [[nodiscard]] bool finished() const { return retired_ && workers_.empty() && queue_.empty(); }
   [[nodiscard]] const std::vector<std::unique_ptr<WorkerPeer>>& workers() const { return workers_; }
@@ -50,10 +51,11 @@ public:
   // From its workers.
   void loaded(WorkerPeer& worker, const Value& functions);
   void failed_to_load(WorkerPeer& worker, const Value& error);
-  void lost(WorkerPeer& worker, bool crashed);
+  // `unprovoked`: it crashed while it ran no call.
+  void lost(WorkerPeer& worker, bool crashed, bool unprovoked);
   void remove(WorkerPeer& worker);
   void take_back(const CallPtr& call);
-  void note_answer() { failures_ = 0; }
+  void note_answer() { failures_ = unprovoked_crashes_ = 0; }
 
 private:
   using State = WorkerPeer::State;
@@ -82,10 +84,14 @@ private:
   std::shared_ptr<Tally> tally_ = std::make_shared<Tally>();
   std::vector<CallPtr> restart_requests_;
   Value problem_;
+  Value reload_problem_;
   Timer back_off_;
-  Clock::time_point last_failure_;
-  int failures_ = 0;  // In a row, with no call answered in between.
+
+  int failures_ = 0;            // In a row, with no call answered in between.
+  int unprovoked_crashes_ = 0;  // Of those.
+  Clock::time_point last_loss_;
   std::uint64_t restarts_ = 0;
+  bool has_loaded_ = false;
   bool first_load_ = false;
   bool retired_ = false;
   bool dispatch_due_ = false;

@@ -63,11 +63,20 @@ Upstream::~Upstream() = default;
 void Upstream::submit(const CallPtr& call) {
   if (limits_) return forward(call);
   call->holder = this;
-  waiting_.push_back(call);
+  waiting_.emplace(call->callee_id = ++last_waiting_, call);
   if (!timer_.running()) connect();
 }
 
 void Upstream::forward(const CallPtr& call) {
+  const std::uint64_t limit = core_.settings.limits.max_queued_bytes;
+  if (const std::size_t unread = connection_->link.backlog();
+      unread > std::max<std::uint64_t>(limit, most_unread_bytes))
+    return call->fail(wire::limit_error(
+        fmt::format("{}: the upstream {} has left {} bytes unread", call->name, name_, unread),
+        "max_queued_bytes", limit, "Overloaded"));
+  // If it is made for one of the upstream's own callbacks, the worker there is waiting for it.
+  for (const Call* above = call->parent; above && !call->options.parent; above = above->parent)
+    if (above->caller == connection_.get()) call->options.parent = above->caller_id;
   ++call->options.depth;
   connection_->give(call, std::string_view(call->name).substr(name_.size() + 1),
                     may_break(*call, *limits_, core_.settings.limits));
@@ -75,7 +84,7 @@ void Upstream::forward(const CallPtr& call) {
 
 void Upstream::abandon(Call& call) {
   call.holder = nullptr;
-  waiting_.remove_if([&](const CallPtr& other) { return other.get() == &call; });
+  waiting_.erase(call.callee_id);
   finish_retiring();
 }
 
@@ -151,7 +160,8 @@ void Upstream::greeted(std::string_view error, std::string_view result) {
     return lost(fmt::format("its answer to tw.hello is unreadable: {}", failure.what()));
   }
   timer_.stop();
-  for (const CallPtr& call : std::exchange(waiting_, {})) forward(call);
+  for (const auto& [order, call] : std::exchange(waiting_, {}))
+    if (!call->answered()) forward(call);
 }
 
 void Upstream::lost(const std::string& reason) {
@@ -172,7 +182,7 @@ void Upstream::lost(const std::string& reason) {
     connection->cancel_asked("the upstream was lost");
     core_.loop.discard(std::move(connection));
   }
-  for (const CallPtr& call : std::exchange(waiting_, {})) fail(call, false);
+  for (const auto& [order, call] : std::exchange(waiting_, {})) fail(call, false);
   finish_retiring();
 }
 

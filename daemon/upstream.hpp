@@ -4,7 +4,7 @@
 #pragma once
 
 #include <deque>
-#include <list>
+#include <map>
 
 #include "daemon/address.hpp"
 #include "daemon/peer.hpp"
@@ -38,7 +38,8 @@ private:
   Core& core_;
   std::string name_;
   wire::Url url_;
-  std::list<CallPtr> waiting_;  // For the connection and its hello.
+  std::map<wire::Id, CallPtr> waiting_;  // For the connection and its hello.
+  wire::Id last_waiting_ = 0;
   std::shared_ptr<void> resolving_;
   std::deque<Address> addresses_;
   Watch connecting_;

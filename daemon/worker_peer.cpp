@@ -16,7 +16,9 @@ using namespace std::chrono_literals;
 constexpr auto time_for_stack = 600ms;
 constexpr auto time_to_die = 1s;  // Once its link has closed.
 constexpr std::size_t most_backlog_bytes = std::size_t{1} << 20U;
-constexpr std::size_t most_calls = Slate::slots / 2;
+
+// The slate's other slots stay free for plain calls.
+constexpr std::size_t most_lingering_calls = std::size_t{Slate::slots} / 4 * 3;
 constexpr int most_lost_workers = 3;
 
 wire::Limits limits_for(const Core& core) {
@@ -61,9 +63,9 @@ WorkerPeer::WorkerPeer(Core& core, Service& service, ServiceSettings settings, P
       process_(std::move(process)),
       control_(std::make_unique<Control>(core, std::move(process_.control))),
       standard_output_(core.loop, std::move(process_.standard_output), 1, service.name(),
-                       [this] { return given(process_.slate().watched).get(); }),
+                       [this] { return watched(); }),
       standard_error_(core.loop, std::move(process_.standard_error), 2, service.name(),
-                      [this] { return given(process_.slate().watched).get(); }) {
+                      [this] { return watched(); }) {
   process_.on_exit([this](Exit exit) { on_exit(exit); });
   load();
 }
@@ -109,9 +111,9 @@ void WorkerPeer::on_loaded(std::string_view error, std::string_view result) {
 
 bool WorkerPeer::has_room(bool reentrant) const {
   if (cut_off_ || !link.open()) return false;
-  if (reentrant) return state_ != State::starting && given_.size() < Slate::slots - 1;
-  return state_ == State::serving && !candidate && given_.size() < most_calls &&
-         link.backlog() < most_backlog_bytes;
+  if (given_.size() >= Slate::slots - 1) return false;
+  if (reentrant) return state_ != State::starting;
+  return state_ == State::serving && !candidate && link.backlog() < most_backlog_bytes;
 }
 
 wire::Id WorkerPeer::next_id() {
@@ -121,7 +123,17 @@ wire::Id WorkerPeer::next_id() {
   return id;
 }
 
-void WorkerPeer::run(const CallPtr& call) { give(call, call->name); }
+void WorkerPeer::run(const CallPtr& call) {
+  if (call->lingers()) {
+    if (given_.size() >= most_lingering_calls)
+      return call->refuse("Overloaded",
+                          fmt::format("its worker has {} coroutines, streams and uploads open",
+                                      most_lingering_calls),
+                          {{"limit", most_lingering_calls}});
+    call->seat.set(call->caller->lingering, 1);
+  }
+  give(call, call->name);
+}
 
 void WorkerPeer::on_uploaded(Call& call) {
   call.occupies =
@@ -198,10 +210,13 @@ void WorkerPeer::expire(Call& call) {
   });
 }
 
-void WorkerPeer::wait_out_grace(Call& call) {
+void WorkerPeer::wait_out_grace(Call& call, bool was_kept_waiting) {
   if (!call.manner.interruptible) return;
-  call.timer.start(core_.loop, Seconds(settings_.grace), [this, &call] {
-    if (process_.slate().held()) return wait_out_grace(call);
+  call.timer.start(core_.loop, Seconds(settings_.grace), [this, &call, was_kept_waiting] {
+    // It cannot have been asked while a healthy call has the worker's thread.
+    const CallPtr other = given(process_.slate().running);
+    const bool kept_waiting = process_.slate().held() || (other && !other->overdue);
+    if (kept_waiting || was_kept_waiting) return wait_out_grace(call, kept_waiting);
     replace(fmt::format("{} ran out of time and did not stop within {:g} s (grace)", call.name,
                         settings_.grace));
   });
@@ -211,6 +226,7 @@ void WorkerPeer::hand_back(const CallPtr& call) {
   release(*call);
   call->upload.reset();
   call->moving.reset();
+  call->seat.reset();
   service_.take_back(call);
 }
 
@@ -226,6 +242,7 @@ void WorkerPeer::hand_back_unstarted() {
 void WorkerPeer::retire() {
   if (state_ == State::starting && loading_) {
     loading_ = false;
+    unwanted_ = true;
     return replace("it is no longer needed");
   }
   if (state_ != State::starting && state_ != State::serving) return;
@@ -271,6 +288,12 @@ void WorkerPeer::on_end(const std::string& /*reason*/, bool /*can_still_write*/)
   timer_.start(core_.loop, time_to_die, [this] { replace("it closed its link to the daemon"); });
 }
 
+Call* WorkerPeer::watched() {
+  if (process_.slate().watched == 0) return nullptr;
+  link.drain();  // A stream's item that was sent before this output must not be overtaken by it.
+  return given(process_.slate().watched).get();
+}
+
 std::string WorkerPeer::running() const {
   const CallPtr call = given(process_.slate().running);
   return call ? call->name : "";
@@ -311,9 +334,10 @@ void WorkerPeer::on_exit(Exit exit) {
   }
   cancel_asked("the worker that made it has died");
   if (before == State::serving || (before == State::condemned && !loading_))
-    service_.lost(*this, before == State::serving);
+    service_.lost(*this, before == State::serving, unprovoked);
 
-  const bool expected = before == State::leaving && exit.signal == 0 && exit.status == 0;
+  const bool expected =
+      unwanted_ || (before == State::leaving && exit.signal == 0 && exit.status == 0);
   auto answer = [this, death, lost, expected] {
     if (loading_) service_.failed_to_load(*this, death->error("", false));
     if (!loading_ && !expected && lost.empty())

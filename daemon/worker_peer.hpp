@@ -23,6 +23,7 @@ public:
 
   [[nodiscard]] State state() const { return state_; }
   [[nodiscard]] bool is_worker() const override { return true; }
+  [[nodiscard]] bool is_loading() const override { return loading_; }
   // How many plain calls it has yet to finish, and how many calls of any kind.
   [[nodiscard]] std::size_t occupied() const { return occupied_; }
   [[nodiscard]] std::size_t calls() const { return given_.size(); }
@@ -59,10 +60,11 @@ private:
   bool withdraw(Call& call);
   void hand_back(const CallPtr& call);
   void ask_to_stop(Call& call, Call::Done with_stack);
-  void wait_out_grace(Call& call);
+  void wait_out_grace(Call& call, bool was_kept_waiting = false);
   void leave_if_done();
   void kill_when_allowed();
   void on_exit(Exit exit);
+  Call* watched();
   [[nodiscard]] std::string running() const;
 
   Service& service_;
@@ -75,6 +77,7 @@ private:
   std::string replaced_because_;
   std::size_t occupied_ = 0;
   bool loading_ = true;
+  bool unwanted_ = false;  // Retired before it had loaded.
   bool cut_off_ = false;
   Timer timer_;
 };

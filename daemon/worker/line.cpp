@@ -11,7 +11,7 @@
 namespace tracewire::worker {
 namespace {
 
-constexpr int most_reads = 16;
+constexpr int most_reads = 32;
 
 // The daemon has checked the messages' sizes, and arguments are checked when they are decoded.
 wire::Limits no_limits() {

@@ -36,6 +36,11 @@ void volunteer_for_the_oom_killer() {
 
 }  // namespace
 
+#if defined(TRACEWIRE_WITH_PYTHON) && defined(__SANITIZE_ADDRESS__)
+// CPython and its extension modules keep memory past finalisation. The native worker is checked.
+extern "C" int __lsan_is_turned_off() { return 1; }
+#endif
+
 int main() {
   using daemon::Slate;
   void* shared =

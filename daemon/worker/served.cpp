@@ -24,6 +24,15 @@ void end_forked_child(int status) {
   _exit(status);
 }
 
+// What the callback itself raised has frames.
+bool caller_is_gone(const Buffer& encoded) {
+  if (encoded.empty()) return false;
+  const Value error = wire::decode_error(encoded.bytes());
+  const std::string& kind = error["kind"].text();
+  return error["traceback"].items().empty() &&
+         (kind == "tracewire.Cancelled" || kind == "tracewire.DeadlineExceeded");
+}
+
 const tw_value no_keywords = detail::items_view(TW_MAP, nullptr, 0);
 
 }  // namespace
@@ -156,7 +165,11 @@ void Served::call_back(std::uint32_t index, const tw_value& args, const tw_value
                              encoding());  // Counts the arguments as the handler does.
       throw;
     }
-    answer = worker_.send_and_wait(*line_, "tw.callback", std::move(body), {.parent = id_}, {});
+    const bool detached = !function_.traits.interruptible;
+    answer = worker_.send_and_wait(*line_, "tw.callback", std::move(body),
+                                   {.parent = id_, .detached = detached}, {});
+    // A progress report with nobody left to hear it must not cut a flash write short.
+    if (detached && caller_is_gone(answer.error)) answer = {0, {}, Buffer(wire::encoded_nil)};
   } catch (const wire::Failure& failure) {
     answer.error = wire::encode_error(wire::prefixed(name + ": ", failure.error()));
   }

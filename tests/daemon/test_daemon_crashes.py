@@ -163,3 +163,15 @@ def test_a_worker_that_keeps_dying_before_any_call_leaves_none_waiting(configure
     _, board = configured('[services.s]\npython = "doomed.py"')
     with pytest.raises(tracewire.Crashed, match="exited with status 7"):
         board.call("doomed.never")
+
+
+def test_chunks_that_come_just_after_a_crash_do_not_end_the_connection(daemon):
+    with Raw(daemon.url) as raw:
+        number = raw.request("rig.length", size=5_000_000)
+        raw.notification("tw.credit")
+        raw.request("rig.segfault")
+        while not raw.backlog:
+            raw.send(2, "tw.chunk", [0, number, b"x"])
+            raw.call("tw.ping")
+        assert raw.answer(number)[0]["kind"] == "tracewire.Crashed"
+        assert raw.call("rig.echo", 1) == (None, 1)

@@ -152,3 +152,27 @@ def test_stack_shows_what_a_worker_does_and_lets_it_go_on(board, gate, backgroun
     assert [frame["function"] for frame in call["traceback"]][:2] == ["wait", "wait_at"]
     held.open()
     assert waiting.result(PATIENCE) == worker["pid"]
+
+
+def test_one_callers_timeout_does_not_cost_another_its_healthy_call(configured, gate, background):
+    daemon, board = configured(HASTY.replace("0.1", "0.3"))
+    sleeping, working = gate(), gate()
+    with Raw(daemon.url) as raw:
+        late = raw.request("rig.wait_async", sleeping.path, timeout=0.5)
+        sleeping.reached()
+        healthy = background(board.call, "rig.wait", working.path)
+        working.reached()
+        assert raw.answer(late)[0]["kind"] == "tracewire.DeadlineExceeded"
+        # This outlasts the grace.
+        assert "busy with rig.wait" in raw.call("rig.echo", timeout=0.7)[0]["message"]
+    sleeping.open()
+    working.open()
+    assert healthy.result(PATIENCE) == board.call("rig.pid")
+
+
+def test_a_callback_with_nobody_left_does_not_cut_a_flash_write_short(daemon, board, gate):
+    held = gate()
+    with pytest.raises(tracewire.DeadlineExceeded, match="runs on"):
+        board.options(timeout=0.2).call("rig.flash_with_progress", held.path, lambda percent: 1)
+    held.open()
+    daemon.wait_for_log("progress gave None")

@@ -77,6 +77,7 @@ def test_with_few_descriptors_clients_are_refused_and_workers_still_restart(star
         assert crowd[0].call("rig.echo", 1) == (None, 1)
 
 
+@pytest.mark.unsanitized(reason="UBSan needs a pipe to check a virtual call")
 def test_running_out_of_descriptors_is_survived(start_daemon):
     daemon = start_daemon("--python", HANDLERS / "rig.py")
     with tracewire.connect(daemon.url) as board:
@@ -135,3 +136,28 @@ def test_a_stream_that_nobody_reads_holds_up_no_one(daemon, board, background):
         assert background(board.call, "rig.echo", 1).result(PATIENCE) == 1
         raw.call("rig.echo")
         assert not raw.backlog
+
+
+def test_one_client_cannot_take_all_of_a_workers_room(daemon, board):
+    with Raw(daemon.url) as raw:
+        for _ in range(2100):
+            raw.request("rig.echo", size=10)
+        raw.call("tw.ping")
+        assert list(board.stream("rig.count", 2)) == [0, 1]
+        assert board.call("tw.status")["services"][0]["queued"] == 2100 - 2048
+
+
+def test_unread_items_and_results_count_as_queued_bytes(configured):
+    daemon, board = configured(ONE + '[limits]\nmax_queued_bytes = "5MiB"')
+    with Raw(daemon.url) as raw:
+        raw.socket.sendall(
+            b"".join(
+                msgpack.packb([0, n, "rig.blobs", [200_000], {"stream": True}]) for n in range(99)
+            )
+        )
+        daemon.wait_for_log(r"in rig.blobs: tracewire.Overloaded: .* bytes unread")
+    with pytest.raises(ValueError, match="xxx"):
+        board.call("rig.fail", "x" * 200_000)
+    with Raw(daemon.url) as raw:
+        last = [raw.request("tw.errors") for _ in range(40)][-1]
+        assert limit_of(raw.answer(last)[0])[:2] == ("tracewire.Overloaded", "max_queued_bytes")

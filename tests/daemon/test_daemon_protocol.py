@@ -196,6 +196,7 @@ def test_a_result_keeps_moving_while_the_worker_runs_another_call(daemon, gate):
         assert raw.answer(waiting)[0] is None
 
 
+@pytest.mark.unsanitized(reason="AddressSanitizer keeps freed memory")
 def test_the_daemon_does_not_gather_chunks(daemon, board):
     before = peak_memory(daemon.pid)
     assert len(board.call("rig.echo", bytes(200_000_000))) == 200_000_000

@@ -151,3 +151,12 @@ def test_a_call_beyond_an_upstreams_limits_does_not_cut_the_shared_link(
             board.call("far/rig.length", [[[[[[[[[[1]]]]]]]]]])
         held.open()
         assert waiting.result(PATIENCE) > 0
+
+
+def test_a_handler_in_a_callback_is_entered_only_by_that_callbacks_calls(board, background):
+    def callback(value):
+        unrelated = background(board.options(timeout=0.1).call, "rig.echo")
+        assert "busy with rig.apply" in str(unrelated.exception(PATIENCE))
+        return board.call("rig.echo", value)
+
+    assert board.call("rig.apply", callback, 7) == 7

@@ -99,6 +99,9 @@ def test_a_memory_cap_gives_a_memory_error_with_its_stack(configured):
     with pytest.raises(MemoryError) as caught:
         board.call("rig.allocate", 200_000_000)
     assert caught.traceback[-1].name == "allocate"
+    with pytest.raises(MemoryError) as caught:
+        board.call("rig.hoard")
+    assert caught.traceback[-1].name == "hoard"
     with pytest.raises(tracewire.LimitExceeded, match="more than there is memory for"):
         board.call("rig.length", bytes(200_000_000))
     assert board.call("rig.pid") == worker
@@ -156,7 +159,45 @@ def test_a_bad_reload_leaves_the_old_service_and_says_why(configured, write):
     reload(daemon, "reload failed")
     assert "nothing has changed: " in daemon.log
     assert "board.toml:2: services.s.pyhton: unknown key" in daemon.log
+    write("board.toml", "")
+    reload(daemon, "the config has nothing to serve")
     assert board.call("app.version") == 1
+
+
+def test_a_refused_reload_leaves_no_trace_in_later_restarts(configured, start_daemon, write):
+    daemon, board = configured(f'upstreams.far = "{start_daemon().url}"\n' + ONE)
+    write("board.toml", '[services.s]\npython = "missing.py"\n[services.t]\npython = "rig.py"')
+    reload(daemon, "reload failed")
+    assert board.call("far/tw.ping") == "pong"
+    with Raw(daemon.url) as raw:
+        restart, queued = raw.request("tw.restart", "s"), raw.request("rig.echo", 1)
+        assert (raw.answer(restart), raw.answer(queued)) == ((None, None), (None, 1))
+
+
+def test_a_bad_reload_during_a_restart_keeps_the_good_settings(configured, write, gate):
+    write("app.py", VERSIONED.format(1))
+    (daemon, board), held = configured('[services.s]\npython = "app.py"'), gate()
+    write("app.py", f"    open({held.path!r}).read()" + VERSIONED.format(2))
+    with Raw(daemon.url) as raw:
+        restart = raw.request("tw.restart", "s")
+        held.reached()
+        write("board.toml", '[services.s]\npython = "missing.py"')
+        reload(daemon, "reload failed")
+        held.open()
+        assert raw.answer(restart) == (None, None)
+    assert board.call("app.version") == 2
+
+
+def test_a_service_that_hangs_while_loading_holds_up_no_other(configured, write, background):
+    write("app.py", "import time\ntime.sleep(600)")
+    daemon, board = configured(ONE + '[services.slow]\npython = "app.py"')
+    assert 'the service "slow" is still loading' in daemon.log
+    assert board.call("rig.echo", 1) == 1
+    assert not board.call("tw.status")["healthy"]
+    waiting = background(board.call, "app.version")
+    write("app.py", VERSIONED.format(1))
+    board.call("tw.restart", "slow")
+    assert waiting.result(PATIENCE) == 1
 
 
 def test_a_reload_adds_renames_and_removes(configured, start_daemon, write):

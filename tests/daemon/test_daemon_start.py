@@ -197,3 +197,13 @@ def test_the_daemon_links_no_python_and_a_native_worker_neither(start_daemon):
         with open(f"/proc/{pid}/maps") as maps:
             assert "libpython" not in maps.read()
     assert os.readlink(f"/proc/{worker}/exe").endswith("tracewire-worker")
+
+
+def test_a_forced_stop_drops_the_notifications_of_a_client_that_has_gone(configured):
+    daemon, board = configured('shutdown_timeout = 0.1\n[services.s]\npython = "rig.py"')
+    with Raw(daemon.url) as raw:
+        for _ in range(2):
+            raw.send(2, "rig.stubborn", [])
+    wait_until_running(board, "rig.stubborn")
+    daemon.process.send_signal(signal.SIGTERM)
+    assert daemon.process.wait(PATIENCE) == 0

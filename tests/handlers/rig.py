@@ -90,6 +90,25 @@ def flash(gate):
     print("flash is whole")
 
 
+@tracewire.function(interruptible=False)
+def flash_with_progress(gate, progress):
+    wait_at(gate)
+    print("progress gave", progress(100))
+
+
+@tracewire.function
+def hoard():
+    kept = []
+    while True:
+        kept.append("x" * 100 + str(len(kept)))
+
+
+@tracewire.function
+def blobs(size):
+    while True:
+        yield bytes(size)
+
+
 @tracewire.function
 def relay(name, *args):
     return tracewire.call(name, *args)

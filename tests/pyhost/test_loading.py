@@ -88,6 +88,9 @@ def test_a_venv_gives_its_packages_and_no_others(serve, write, tmp_path):
     _, board = serve(probe, flags=["--python-venv", venv])
     found = "__import__('installed').VALUE, sys.prefix, sys.executable"
     assert board.call("probe.evaluate", found) == (8, str(venv), f"{venv}/bin/python")
+    assert (
+        board.call("probe.evaluate", "__import__('shutil').which('python')") == f"{venv}/bin/python"
+    )
 
     # With no numpy there, a tensor is a Tensor.
     lone = write("lone.py", "import tracewire\nshow = tracewire.function(repr)")

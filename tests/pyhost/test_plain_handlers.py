@@ -156,6 +156,7 @@ def test_a_failed_handlers_locals_are_freed_without_the_collector(board):
     assert not board.call("py_plain.still_held")
 
 
+@pytest.mark.unsanitized(reason="UBSan needs a pipe to check a virtual call")
 def test_an_error_keeps_its_frames_when_descriptors_have_run_out(start_daemon):
     url = start_daemon("--python", HANDLERS / "py_plain.py").url
     with tracewire.connect(url) as fresh, pytest.raises(OSError, match="Too many open") as caught:
