@@ -27,5 +27,7 @@ subdir('client/cpp')
 subdir('examples')
 if get_option('tests').allowed()
   subdir('tests')
-  subdir('bench')
+  if get_option('b_sanitize') == 'none'
+    subdir('bench')
+  endif
 endif

@@ -6,7 +6,7 @@ pyhost_lib = static_library(
   'bridge.cpp', 'frames.cpp', 'handler.cpp', 'incoming.cpp', 'interpreter.cpp', 'invocation.cpp',
   'outgoing.cpp', 'runtime.cpp',
   cpp_args: '-DTRACEWIRE_PYTHON_PREFIX="@0@"'.format(python_dep.get_variable(pkgconfig: 'prefix')),
-  dependencies: [host_dep, python_dep],
+  dependencies: [host_dep.partial_dependency(compile_args: true, includes: true), python_dep],
   gnu_symbol_visibility: 'hidden',
 )
 pyhost_dep = declare_dependency(

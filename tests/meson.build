@@ -4,7 +4,10 @@ if not catch2_dep.found()
 endif
 catch2_main_dep = declare_dependency(
   link_with: static_library(
-    'catch2_main', 'catch2_main.cpp', dependencies: catch2_dep, override_options: ['optimization=0'],
+    'catch2_main', 'catch2_main.cpp',
+    cpp_args: ['-fno-sanitize=all', '-g0'],
+    dependencies: catch2_dep,
+    override_options: ['optimization=0'],
   ),
   dependencies: catch2_dep,
 )

@@ -7,7 +7,8 @@ import enum
 import os
 import sys
 import time
-from typing import Annotated, Any, Callable, Optional, Union
+from collections.abc import Callable
+from typing import Annotated, Any
 
 import tracewire
 
@@ -22,7 +23,7 @@ class Mode(enum.Enum):
 class Reading:
     channel: int
     volts: float
-    label: Optional[str] = None
+    label: str | None = None
 
 
 class BusFault(TimeoutError):
@@ -50,8 +51,8 @@ for name, annotation in {
     "device": tracewire.Device,
     "enum": Mode,
     "record": Reading,
-    "optional": Optional[int],
-    "variant": Union[float, int, str, list[str], None],
+    "optional": int | None,
+    "variant": float | int | str | list[str] | None,
     "vector": list[list[bool]],
     "array": list[int],
     "pair": tuple[int, str],

@@ -215,7 +215,8 @@ TEST_CASE("a stream's socket is read while its caller is busy, and a flood of ou
   auto items = connect(server.url).options({.on_output = sink}).stream("f");
   REQUIRE(all_sent.get_future().wait_for(60s) == std::future_status::ready);
   CHECK_FALSE(items.next());
-  CHECK(notices == "[output is left out: 64 MiB were waiting to be taken]\n");
+  // The last of the flood may still be arriving, and be cut again.
+  CHECK(notices.starts_with("[output is left out: 64 MiB were waiting to be taken]\n"));
 }
 
 TEST_CASE("a forked child is refused the board, and leaves it to the parent") {
