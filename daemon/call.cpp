@@ -26,7 +26,8 @@ void Holder::expire(Call& call) { call.give_up(call.deadline_error("before it ha
 Call::Call(Core& core, const wire::Request& request)
     : core(core), name(request.name), options(request.options), caller_id(request.id) {
   if (options.size) {
-    size = *std::exchange(options.size, {});
+    size = *options.size;
+    options.size.reset();
     return;
   }
   args_bytes = request.args.size();

@@ -30,10 +30,9 @@ public:
   }
 
   void dismiss(const Value& error, bool fail_calls) {
-    std::vector<CallPtr> calls;
-    for (const auto& [key, call] : asked_) calls.push_back(call);
-    for (const CallPtr& call : calls)
-      if (fail_calls) call->give_up(wire::prefixed(call->name + ": ", error));
+    if (fail_calls)
+      for (const CallPtr& call : all_asked())
+        call->give_up(wire::prefixed(call->name + ": ", error));
     link.send(goodbye(error));
     leave();
   }
@@ -162,6 +161,7 @@ void Clients::accept(Fd socket, std::string address) {
 
 void Clients::dismiss_all(const Value& error) {
   std::vector<Client*> all;
+  all.reserve(clients_.size());
   for (const auto& [client, owned] : clients_) all.push_back(client);
   for (Client* client : all) client->dismiss(error, true);
 }

@@ -23,6 +23,9 @@ constexpr int cannot_run = 127;
 constexpr int most_sweeps = 200;  // A child of another user, or one stuck in a driver, is given up.
 constexpr useconds_t sweep_microseconds = 1000;
 
+// 0 if the text starts with no number.
+pid_t pid_in(const char* text) { return static_cast<pid_t>(std::strtol(text, nullptr, 10)); }
+
 pid_t parent_of(pid_t pid) {
   char text[512];
   std::snprintf(text, sizeof text, "/proc/%d/stat", pid);
@@ -31,14 +34,14 @@ pid_t parent_of(pid_t pid) {
   text[std::fread(text, 1, sizeof text - 1, file)] = '\0';
   std::fclose(file);
   const char* name_end = std::strrchr(text, ')');  // "pid (name) S parent ..."
-  return name_end && std::strlen(name_end) > 4 ? std::atoi(name_end + 4) : 0;
+  return name_end && std::strlen(name_end) > 4 ? pid_in(name_end + 4) : 0;
 }
 
 void kill_children() {
   DIR* processes = opendir("/proc");
   if (!processes) return;
   while (const dirent* entry = readdir(processes)) {
-    const pid_t pid = std::atoi(entry->d_name);
+    const pid_t pid = pid_in(entry->d_name);
     if (pid > 0 && parent_of(pid) == getpid()) kill(pid, SIGKILL);
   }
   closedir(processes);

@@ -40,9 +40,11 @@ Value Tally::latency() const {
       std::accumulate(microseconds_.begin(), microseconds_.end(), std::uint64_t{0}));
   const auto percentile = [&](double share) {
     double seen = 0;
-    for (std::size_t step = 0; total > 0 && step < microseconds_.size(); ++step)
-      if ((seen += static_cast<double>(microseconds_[step])) >= share * total)
+    for (std::size_t step = 0; total > 0 && step < microseconds_.size(); ++step) {
+      seen += static_cast<double>(microseconds_[step]);
+      if (seen >= share * total)
         return Value(std::exp2((static_cast<double>(step) + 0.5) / steps_per_doubling) / 1e6);
+    }
     return Value();
   };
   return Value::Map{{"p50", percentile(0.5)}, {"p90", percentile(0.9)}, {"p99", percentile(0.99)}};

@@ -159,11 +159,16 @@ void Peer::on_written() {
   if (link.backlog() < most_unread_bytes && std::exchange(held_back_, false)) core_.dispatch();
 }
 
-void Peer::cancel_asked(std::string_view why) {
+std::vector<CallPtr> Peer::all_asked() const {
   std::vector<CallPtr> calls;
-  for (const auto& [key, call] : asked_)
-    if (!call->silent) calls.push_back(call);
-  for (const CallPtr& call : calls) call->cancel(why);
+  calls.reserve(asked_.size());
+  for (const auto& [key, call] : asked_) calls.push_back(call);
+  return calls;
+}
+
+void Peer::cancel_asked(std::string_view why) {
+  for (const CallPtr& call : all_asked())
+    if (!call->silent) call->cancel(why);
 }
 
 wire::Id Peer::next_id() {

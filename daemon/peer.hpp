@@ -66,6 +66,7 @@ protected:
   CallPtr enter(const wire::Request& request, bool silent);
   void admit(const CallPtr& call);
   [[nodiscard]] CallPtr given(wire::Id id) const;
+  [[nodiscard]] std::vector<CallPtr> all_asked() const;
   [[nodiscard]] std::vector<CallPtr> all_given() const;  // Oldest first.
   void cancel_asked(std::string_view why);               // All but notifications.
 

@@ -29,6 +29,7 @@ void Router::route(const CallPtr& call) {
     if (const auto found = upstreams.find(name.substr(0, slash)); found != upstreams.end())
       return found->second->submit(call);
     std::vector<std::string> known;
+    known.reserve(upstreams.size());
     for (const auto& [other, upstream] : upstreams) known.push_back(other);
     return call->fail(
         wire::prefixed(call->name + ": ", no_such("upstream", name.substr(0, slash), known)));

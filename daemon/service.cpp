@@ -125,7 +125,7 @@ void Service::loaded(WorkerPeer& worker, const Value& functions) {
 }
 
 void Service::take_over() {
-  settings_ = *std::exchange(candidate_, {});
+  settings_ = std::exchange(candidate_, {}).value_or(settings_);
   back_off_.stop();
   for (const auto& worker : workers_) {
     if (std::exchange(worker->candidate, false)) continue;

@@ -79,7 +79,7 @@ void Upstream::forward(const CallPtr& call) {
     if (above->caller == connection_.get()) call->options.parent = above->caller_id;
   ++call->options.depth;
   connection_->give(call, std::string_view(call->name).substr(name_.size() + 1),
-                    may_break(*call, *limits_, core_.settings.limits));
+                    !limits_ || may_break(*call, *limits_, core_.settings.limits));
 }
 
 void Upstream::abandon(Call& call) {

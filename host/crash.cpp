@@ -176,7 +176,7 @@ std::string describe_termination() {
     throw;
   } catch (const std::exception& error) {
     (reason += ": ") += error.what();
-  } catch (...) {
+  } catch (...) {  // NOLINT(bugprone-empty-catch)
     // Its type is all that can be said.
   }
   std::replace(reason.begin(), reason.end(), '\n', ' ');
@@ -190,7 +190,7 @@ std::string describe_termination() {
     try {
       known.reason = describe_termination();
       known.throw_site = throw_site(current_exception_address());
-    } catch (const std::bad_alloc&) {
+    } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch)
       // The stack will have to do.
     }
     next_terminate();

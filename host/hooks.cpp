@@ -69,7 +69,7 @@ Destructor record(void* exception, Destructor destroy) noexcept {
     const std::lock_guard lock(throws().mutex);
     throws().living.insert_or_assign(exception, std::move(record));
     destroy = forget_and_destroy;
-  } catch (const std::bad_alloc&) {
+  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch)
     // The exception goes on without a stack, and its error says so.
   }
   busy_recording = false;

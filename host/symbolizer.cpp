@@ -75,6 +75,7 @@ void Symbolizer::set_map(std::string_view maps, std::uintptr_t program_pc) {
   for (std::string line; std::getline(lines, line);) {
     Mapping mapping{};
     int path_at = 0;
+    // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion): the count is checked.
     const int read = std::sscanf(line.c_str(), "%" SCNx64 "-%" SCNx64 " %*s %" SCNx64 " %*s %*s %n",
                                  &mapping.start, &mapping.end, &mapping.offset, &path_at);
     if (read != 3 || path_at == 0) continue;

@@ -118,6 +118,7 @@ std::string map_mismatch(const Node& node, const tw_value& map) {
 
 std::string record_mismatch(const Node& node, const tw_value& map) {
   std::vector<std::string> names;
+  names.reserve(node.fields.size());
   for (const Node::Field& field : node.fields) names.push_back(field.name);
   for (std::size_t i = 0; i < map.size; ++i) {
     const tw_value& key = detail::key_at(map, i);

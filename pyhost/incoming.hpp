@@ -23,7 +23,7 @@ struct Plan {
 class Plans {
 public:
   // Null for None. `plan` must live as long as more are being added.
-  const Plan* add(PyObject* plan);
+  const Plan* add(PyObject* source);
 
 private:
   std::map<PyObject*, Plan> plans_;

@@ -218,7 +218,7 @@ void set_current_error() {
       const PyRef error = rebuild(object_of(detail::to_view(failure.error(), arena)).get());
       PyErr_SetObject(reinterpret_cast<PyObject*>(Py_TYPE(error.get())), error.get());
     }
-  } catch (const PythonError&) {
+  } catch (const PythonError&) {  // NOLINT(bugprone-empty-catch)
     // It is set already.
   } catch (const std::bad_alloc&) {
     PyErr_NoMemory();

@@ -76,6 +76,7 @@ private:
     for (std::size_t left = below(5); left > 0; --left) list.push_back(make<T>());
   }
   template <class Tuple>
+  // NOLINTNEXTLINE(modernize-type-traits): tuple_size_v would be a hard error.
   requires requires { std::tuple_size<Tuple>::value; }
   void fill(Tuple& tuple) {
     std::apply([this](auto&... items) { (this->fill(items), ...); }, tuple);
@@ -269,7 +270,7 @@ TEMPLATE_TEST_CASE("every 16-bit float survives a float, and ties round to even"
                    bfloat16) {
   for (std::uint16_t bits = 0; std::isfinite(std::bit_cast<TestType>(bits)); ++bits) {
     const float low = std::bit_cast<TestType>(bits);
-    const float high = std::bit_cast<TestType>(std::uint16_t(bits + 1));
+    const float high = std::bit_cast<TestType>(static_cast<std::uint16_t>(bits + 1));
     const bool tie_is_even = std::isinf(high) || TestType(low + (high - low) / 2).bits % 2 == 0;
     if (TestType(low).bits != bits || TestType(-low).bits != (bits | 0x8000U) || !tie_is_even)
       FAIL("bits " << bits);

@@ -4,4 +4,10 @@ wire_tests = executable(
   dependencies: [wire_dep, catch2_main_dep, dependency('msgpack-c', 'msgpack')],
   override_options: test_options,
 )
+# tests/fuzz/run builds these for real. Naming them here gives clang-tidy their flags.
+static_library(
+  'fuzzers', '../fuzz/decoder_fuzzer.cpp', '../fuzz/error_fuzzer.cpp',
+  dependencies: wire_dep,
+  build_by_default: false,
+)
 test('wire', wire_tests, suite: 'wire', timeout: 120)

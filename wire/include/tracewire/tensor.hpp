@@ -44,6 +44,7 @@ struct Convert;
 // Fills in the caller's own DLTensor, so that any release of dlpack.h will do, or none.
 template <class DL>
 DL to_dltensor(const tw_tensor& tensor) {
+  // NOLINTNEXTLINE(bugprone-invalid-enum-default-initialization): the device is set below.
   DL out{};
   out.data = tensor.data;
   out.device.device_type = static_cast<decltype(out.device.device_type)>(1);  // kDLCPU

@@ -25,6 +25,7 @@ public:
     using reference = T&;
 
     iterator() = default;
+    // NOLINTNEXTLINE(bugprone-unchecked-optional-access): as for any iterator at its end.
     T& operator*() const { return *item_; }
     T* operator->() const { return &*item_; }
     iterator& operator++() {

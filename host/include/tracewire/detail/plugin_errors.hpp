@@ -130,7 +130,7 @@ inline void fail_with_current(tw_call* call) noexcept {
   try {
     plugin_host->fail(call, CurrentException().get());
     return;
-  } catch (...) {
+  } catch (...) {  // NOLINT(bugprone-empty-catch)
     // No memory to read it, but the host can still name it and find its stack.
   }
   const std::exception_ptr exception = std::current_exception();
