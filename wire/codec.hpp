@@ -18,6 +18,9 @@ namespace tracewire::wire {
 using detail::Arena;
 using detail::Buffer;
 
+// Room for a body. A large one asks for huge pages, which are several times quicker to fill.
+Buffer body_buffer(std::size_t size);
+
 struct Encoding {
   Limits limits{};
   bool plain = false;  // Tuples become arrays, and lone surrogates are refused.

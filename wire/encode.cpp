@@ -2,6 +2,7 @@
 // the exact size, so that a large tensor is copied once.
 #include <fmt/core.h>
 #include <msgpack/pack.h>
+#include <sys/mman.h>
 
 #include "wire/codec.hpp"
 #include "wire/error.hpp"
@@ -31,7 +32,7 @@ public:
     if (size_ > how_.limits.max_body_bytes)
       throw Refusal{fmt::format("{} bytes are too many to send", size_), "max_body_bytes",
                     how_.limits.max_body_bytes};
-    Buffer buffer(static_cast<std::size_t>(std::exchange(size_, 0)));
+    Buffer buffer = body_buffer(static_cast<std::size_t>(std::exchange(size_, 0)));
     out_ = buffer.data();
     values_ = envelope_values;
     callbacks_ = 0;
@@ -183,6 +184,15 @@ Buffer encode_one(const tw_value& value, const Encoding& how, bool escape, std::
 }
 
 }  // namespace
+
+Buffer body_buffer(std::size_t size) {
+  constexpr std::size_t huge_page = std::size_t{2} << 20U;
+  Buffer buffer(size);
+  void* start = buffer.data();
+  if (size >= 4 * huge_page && std::align(huge_page, huge_page, start, size))
+    madvise(start, size / huge_page * huge_page, MADV_HUGEPAGE);
+  return buffer;
+}
 
 Buffer encode_arguments(const tw_value& args, const tw_value& kwargs, const Encoding& how) {
   Encoder encoder(how, false);

@@ -77,7 +77,7 @@ Buffer Endpoint::expect(Side side, Incoming whole, std::uint64_t size) {
     return encode_error(limit_error(fmt::format("{} {} bytes", what, size), "max_body_bytes",
                                     limits_.max_body_bytes));
   try {
-    whole.arguments = Buffer(static_cast<std::size_t>(size));
+    whole.arguments = body_buffer(static_cast<std::size_t>(size));
   } catch (const std::bad_alloc&) {
     return encode_error(own_error(
         "LimitExceeded", fmt::format("{} {} bytes, more than there is memory for", what, size)));

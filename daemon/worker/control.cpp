@@ -1,6 +1,7 @@
 // The worker's control thread: `tw.stop [id, with_stack]` and `tw.stack [native]`.
 #include <unistd.h>
 
+#include <algorithm>
 #include <chrono>
 #include <csignal>
 #include <thread>
@@ -14,6 +15,18 @@ using namespace std::chrono_literals;
 
 // With the daemon gone, how long the serving thread gets to end in good order.
 constexpr auto time_to_exit = 500ms;
+constexpr int remind_milliseconds = 100;
+
+// Under `time.sleep(5)`, libc's frames say nothing more, and would keep the trace from ending
+// there.
+Value::List ending_at_the_handler(Value::List frames) {
+  const auto last = std::find_if(frames.rbegin(), frames.rend(), [](const Value& frame) {
+    return frame["module"].text().find("/libc.so") == std::string::npos;
+  });
+  if (last != frames.rend() && (*last)["language"].text() == "python")
+    frames.erase(last.base(), frames.end());
+  return frames;
+}
 
 Value stop(Worker& worker, wire::Id id, bool with_stack) {
   auto lock = worker.scheduler.lock();
@@ -21,7 +34,7 @@ Value stop(Worker& worker, wire::Id id, bool with_stack) {
   if (found == worker.active.end()) return Value::List();
   const std::shared_ptr<Served> call = found->second;
   lock.unlock();
-  Value::List frames = with_stack ? call->frames(true) : Value::List();
+  Value::List frames = with_stack ? ending_at_the_handler(call->frames(true)) : Value::List();
   lock.lock();
   call->request_stop();
   return frames;
@@ -44,7 +57,9 @@ Value stacks(Worker& worker, bool native) {
   Line line(daemon::control_fd);
   while (!line.closed()) {
     auto lock = worker.scheduler.lock();
-    worker.scheduler.wait_and_assist(lock, line.interest());
+    // A signal that came just before a blocking system call has to be sent again.
+    const int patience = worker.interrupt_if_asked() ? remind_milliseconds : -1;
+    worker.scheduler.wait_and_assist(lock, line.interest(), patience);
     lock.unlock();
     line.exchange([&](wire::Event& event) {
       const auto* request = std::get_if<wire::Incoming>(&event);

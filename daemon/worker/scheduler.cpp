@@ -97,14 +97,14 @@ void Scheduler::read_lines(const pollfd* polled) {
   }
 }
 
-void Scheduler::wait_and_assist(Lock& lock, pollfd other) {
+void Scheduler::wait_and_assist(Lock& lock, pollfd other, int milliseconds) {
   const bool assist = busy_ && sending();
   std::vector<pollfd> fds;
   for (const Line& line : lines_) fds.push_back(assist ? line.interest() : pollfd{-1, 0, 0});
   fds.push_back(other);
   fds.push_back(assistant_.interest());
   lock.unlock();
-  poll(fds.data(), fds.size(), -1);
+  poll(fds.data(), fds.size(), milliseconds);
   assistant_.reset();
   lock.lock();
   read_lines(fds.data());

@@ -54,7 +54,7 @@ public:
   void run_until(Lock& lock, const std::function<bool()>& done, const void* owner);
   // For the control thread: waits for `other`, and meanwhile keeps large results moving while the
   // serving thread is inside a handler.
-  void wait_and_assist(Lock& lock, pollfd other);
+  void wait_and_assist(Lock& lock, pollfd other, int milliseconds);
 
   host::Runtime* runtime = nullptr;
   // Streams and coroutines under way. While there are any, jobs take turns with the lines.

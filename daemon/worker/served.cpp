@@ -51,8 +51,7 @@ public:
     call.thread_ = pthread_self();
     if (serving_) worker_.innermost = &call;
     // It may have been asked before it was here to be interrupted.
-    if (serving_ && call.stop_ && !call.task_ && worker_.scheduler.runtime)
-      worker_.scheduler.runtime->interrupt();
+    if (serving_ && call.stop_ && !call.task_) worker_.interrupt_if_asked();
   }
   Entered(const Entered&) = delete;
   Entered& operator=(const Entered&) = delete;
@@ -283,9 +282,7 @@ void Served::send_answer() {
 void Served::request_stop() {
   if (!function_.traits.interruptible || ended_ || stop_.exchange(true)) return;
   schedule();
-  const Served* top = worker_.innermost;
-  if (top && top->stop_requested() && worker_.scheduler.runtime)
-    worker_.scheduler.runtime->interrupt();
+  worker_.interrupt_if_asked();
 }
 
 Served::Step Served::next_step() const {

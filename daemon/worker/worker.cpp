@@ -285,6 +285,12 @@ std::function<void()> Worker::call_async(host::Call* parent, std::string_view na
   }
 }
 
+bool Worker::interrupt_if_asked() {
+  if (!scheduler.runtime || !innermost || !innermost->stop_requested()) return false;
+  scheduler.runtime->interrupt();
+  return true;
+}
+
 host::Call* Worker::running() const { return Served::on_this_thread(); }
 
 void Worker::settle_output() { output.settle(); }

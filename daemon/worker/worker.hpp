@@ -47,6 +47,9 @@ public:
                 Pending pending);
   wire::Answer send_and_wait(Line& line, std::string_view name, Buffer arguments,
                              const wire::Options& options, std::vector<tw_callback> callbacks);
+  // With the lock: interrupts the serving thread's handler if it has been asked to stop, and says
+  // so.
+  bool interrupt_if_asked();
   // Decodes the answer to a call of `name` for `reply`.
   void deliver(std::string_view name, const wire::Answer& answer, const host::Reply& reply) const;
 
