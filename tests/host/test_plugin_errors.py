@@ -164,5 +164,5 @@ def test_keys_that_become_one_are_refused(board):
     error, _ = failure(board.call, "raising.count_keys", {0.1: 1, 0.1 + 1e-12: 2})
     assert (error.kind, str(error)) == (
         "tracewire.ArgumentError",
-        "two keys of a map are the same as a float",
+        'raising.count_keys: argument 1 "map": two keys of a map are the same as a float',
     )

@@ -176,10 +176,10 @@ public:
 private:
   template <void (*Define)(Plugin&)>
   friend void detail::load(const tw_host* host, tw_call* loading) noexcept;
-  Plugin() = default;
+  explicit Plugin(const char* name) : name_(name) {}
 
-  static void describe(Definition& definition, Value::List parameters,
-                       const std::vector<Param>& params, detail::Defaults& defaults) {
+  void describe(Definition& definition, Value::List parameters, const std::vector<Param>& params,
+                detail::Defaults& defaults) const {
     bool after_variadic = false;
     for (std::size_t i = 0; i < parameters.size(); ++i) {
       Value& parameter = parameters[i];
@@ -190,6 +190,8 @@ private:
       if (kind == "either" && !after_variadic && !named) parameter.set("kind", "positional");
       after_variadic = after_variadic || kind == "variadic";
       const Value fallback = named ? params[i].default_.value_or(Value()) : Value();
+      defaults.places.push_back(name_ + "." + definition.name_ + ": argument " +
+                                std::to_string(i + 1) + " \"" + parameter["name"].text() + "\": ");
       defaults.views.push_back(detail::to_view(defaults.arena.hold(fallback), defaults.arena));
       if (!named || !params[i].default_) continue;
       parameter.set("optional", true);
@@ -209,6 +211,7 @@ private:
     }
   }
 
+  std::string name_;
   std::deque<Definition> definitions_;
   Plugin* earlier_ = nullptr;
 };
@@ -237,7 +240,7 @@ void detail::load(const tw_host* host, tw_call* loading) noexcept {
   static Plugin* latest = nullptr;
   attach(host);
   try {
-    auto* plugin = new Plugin;
+    auto* plugin = new Plugin(tracewire_plugin()->name);
     plugin->earlier_ = std::exchange(latest, plugin);
     Define(*plugin);
     plugin->hand_over(loading);

@@ -12,6 +12,7 @@ namespace tracewire::detail {
 struct Defaults {
   Arena arena;
   std::vector<tw_value> views;
+  std::vector<std::string> places;  // As refusals name each: `kernels.add: argument 1 "a": `.
 };
 
 // Gives a call's arguments in order.
@@ -19,6 +20,18 @@ struct Source {
   const tw_value& next() {
     const std::size_t index = taken++;
     return arguments[index] ? *arguments[index] : defaults.views[index];
+  }
+
+  // Of the argument that next() gave last. A few values fit its type, and still not the C++ one.
+  template <class T>
+  T read(const tw_value& value) const {
+    std::string why;
+    try {
+      return Convert<T>::read(value);
+    } catch (const ArgumentError& refusal) {
+      why = refusal.message();
+    }
+    throw ArgumentError(defaults.places[taken - 1] + why);
   }
 
   tw_call* call;
@@ -38,7 +51,7 @@ struct SlotKind {
 template <class T>
 struct Slot : SlotKind<T, true> {
   static constexpr const char* kind = "either";
-  explicit Slot(Source& source) : value(Convert<T>::read(source.next())) {}
+  explicit Slot(Source& source) : value(source.read<T>(source.next())) {}
   T value;
 };
 
@@ -47,7 +60,7 @@ struct Slot<Variadic<T>> : SlotKind<T, true> {
   static constexpr const char* kind = "variadic";
   explicit Slot(Source& source) {
     const tw_value& rest = source.next();
-    for (std::size_t i = 0; i < rest.size; ++i) value.push_back(Convert<T>::read(rest.as.items[i]));
+    for (std::size_t i = 0; i < rest.size; ++i) value.push_back(source.read<T>(rest.as.items[i]));
   }
   Variadic<T> value;
 };
@@ -58,7 +71,7 @@ struct Slot<Keywords<T>> : SlotKind<T, true> {
   explicit Slot(Source& source) {
     const tw_value& rest = source.next();
     for (std::size_t i = 0; i < rest.size; ++i)
-      value.emplace(text_of(key_at(rest, i)), Convert<T>::read(value_at(rest, i)));
+      value.emplace(text_of(key_at(rest, i)), source.read<T>(value_at(rest, i)));
   }
   Keywords<T> value;
 };
