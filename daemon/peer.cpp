@@ -79,6 +79,11 @@ void Peer::admit(const CallPtr& call) {
   CallPtr parent = parent_id ? given(*parent_id) : nullptr;
   if (parent && parent->answered()) parent = nullptr;
 
+  try {
+    wire::check_name(call->name);
+  } catch (const wire::Failure& failure) {
+    return call->fail(failure.error());
+  }
   if (call->size > limits.max_body_bytes)
     return over(fmt::format("the arguments have {} bytes", call->size), "max_body_bytes",
                 limits.max_body_bytes, "LimitExceeded");

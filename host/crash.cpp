@@ -271,6 +271,7 @@ Crash read_crash(std::string_view report, const std::string& host) {
   stack.python = parse_python_dump(python.substr(0, most_dump_bytes));
   stack.python_lacks_oldest = python.ends_with("  ...\n");
   crash.traceback = stack.merged(host);
+  crash.python_cut = stack.python_lacks_oldest;
   return crash;
 }
 

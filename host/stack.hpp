@@ -31,6 +31,7 @@ struct Crash {
   std::string call;    // The innermost on the thread that died; empty if none.
   std::string reason;  // What else is known: "stack overflow", or what std::terminate was for.
   Value::List traceback;
+  bool python_cut = false;  // Python gives only its newest 100 frames.
 };
 // In the daemon, on any thread; may take a while. `report` is untrusted, and may be empty or cut.
 Crash read_crash(std::string_view report, const std::string& host);

@@ -77,12 +77,8 @@ private:
       malformed(fmt::format("{} is a string", what));
     return cursor_.take(token.number);
   }
-  std::string_view name() {
-    const std::string_view name = text("a function's name");
-    if (name.size() > max_name_bytes)
-      malformed(fmt::format("a function's name has at most {} bytes", max_name_bytes));
-    return name;
-  }
+  // Of one that is too long, just enough for check_name() to refuse it.
+  std::string_view name() { return text("a function's name").substr(0, max_name_bytes + 1); }
 
   // The last value of a message needs no walk to find its end.
   std::string_view container(Type type, std::string_view what, bool last) {

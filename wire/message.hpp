@@ -87,7 +87,7 @@ struct Goodbye {
 using Message = std::variant<Request, Response, Notification, ResultHead, Credit, Chunk, Cancel,
                              Output, Goodbye>;
 
-// Throws NoSuchFunction for a name that no message can carry.
+// Throws NoSuchFunction for a name that is too long.
 void check_name(std::string_view name);
 
 // `bytes` is one whole value, as the Decoder gives it. Throws a Failure if it is no message.

@@ -32,6 +32,14 @@ def test_an_exit_has_its_status(board, status):
     assert board.call("rig.echo", 1) == 1
 
 
+@pytest.mark.parametrize("depth", [5, 200])
+def test_a_crash_stack_that_is_cut_says_so(daemon, depth):
+    with Raw(daemon.url) as raw:
+        cut = raw.call("rig.abort_at", depth)[0].get("cut")
+        assert cut == (["only the newest 100 Python frames are known"] if depth > 100 else None)
+        assert raw.call("rig.echo", 1) == (None, 1)
+
+
 def test_a_kill_names_the_likely_cause(board):
     with pytest.raises(tracewire.Crashed, match=r"SIGKILL \(out of memory, or someone killed it\)"):
         board.call("rig.killed")

@@ -64,6 +64,7 @@ def test_an_unknown_name_suggests_near_ones(daemon):
         error = raw.call("rig.ehco")[0]
         assert error["message"] == 'no function named "rig.ehco"; did you mean "rig.echo"?'
         assert error["attributes"]["suggestions"] == ["rig.echo"]
+        assert raw.call("x" * 5000)[0]["message"] == "a function's name has at most 1024 bytes"
         for private in ("tw.load", "tw.stop", "tw.item", "tw.callback"):
             assert raw.call(private, 1, parent=1)[0]["kind"] == "tracewire.NoSuchFunction"
         assert raw.call("tw.ping", 1)[0]["message"] == "tw.ping: expected no arguments"

@@ -183,6 +183,11 @@ def segfault(gate=None):
 
 
 @tracewire.function
+def abort_at(depth):
+    return abort_at(depth - 1) if depth else os.abort()
+
+
+@tracewire.function
 def leave(status):
     os._exit(status)
 
