@@ -1,9 +1,11 @@
 #include "daemon/link.hpp"
 
 #include <fmt/core.h>
+#include <linux/sockios.h>
+#include <linux/tcp.h>
 #include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <poll.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #include <array>
@@ -172,12 +174,15 @@ void Link::update_interest() {
 void Link::check_alive() {
   tcp_info info{};
   socklen_t size = sizeof info;
-  if (getsockopt(socket_.fd(), IPPROTO_TCP, TCP_INFO, &info, &size) < 0) return;
-  if (info.tcpi_last_ack_recv >= (wire::dead_link_seconds - 1) * 1000U &&
-      (info.tcpi_retransmits > 0 || info.tcpi_probes > 1))
+  int undelivered = 0;  // Also what could not even leave, the interface being down.
+  if (ioctl(socket_.fd(), SIOCOUTQ, &undelivered) < 0 || undelivered == 0 ||
+      getsockopt(socket_.fd(), IPPROTO_TCP, TCP_INFO, &info, &size) < 0)
+    return;
+  const bool owes_answer =
+      info.tcpi_snd_wnd > 0 || info.tcpi_retransmits > 0 || info.tcpi_probes > 1;
+  if (owes_answer && info.tcpi_last_ack_recv >= (wire::dead_link_seconds - 1) * 1000U)
     return end(fmt::format("no answer for {} s", wire::dead_link_seconds), false);
-  if (info.tcpi_unacked > 0 || info.tcpi_backoff > 0)
-    timer_.start(loop_, alive_check_time, [this] { check_alive(); });
+  timer_.start(loop_, alive_check_time, [this] { check_alive(); });
 }
 
 void Link::close() {
