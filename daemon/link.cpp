@@ -2,8 +2,8 @@
 
 #include <fmt/core.h>
 #include <linux/sockios.h>
-#include <linux/tcp.h>
 #include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <poll.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
@@ -178,9 +178,8 @@ void Link::check_alive() {
   if (ioctl(socket_.fd(), SIOCOUTQ, &undelivered) < 0 || undelivered == 0 ||
       getsockopt(socket_.fd(), IPPROTO_TCP, TCP_INFO, &info, &size) < 0)
     return;
-  const bool owes_answer =
-      info.tcpi_snd_wnd > 0 || info.tcpi_retransmits > 0 || info.tcpi_probes > 1;
-  if (owes_answer && info.tcpi_last_ack_recv >= (wire::dead_link_seconds - 1) * 1000U)
+  const bool only_full = info.tcpi_unacked == 0 && info.tcpi_backoff > 0 && info.tcpi_probes <= 1;
+  if (!only_full && info.tcpi_last_ack_recv >= (wire::dead_link_seconds - 1) * 1000U)
     return end(fmt::format("no answer for {} s", wire::dead_link_seconds), false);
   timer_.start(loop_, alive_check_time, [this] { check_alive(); });
 }
