@@ -16,12 +16,21 @@ pkgconfig = import('pkgconfig')
 root_include = include_directories('.')
 threads_dep = dependency('threads')
 fmt_dep = dependency('fmt')
+tls_dep = dependency('openssl', version: '>=3', required: get_option('tls'))
+add_project_arguments(
+  '-DTRACEWIRE_TLS=@0@'.format(tls_dep.found().to_int()),
+  '-DTRACEWIRE_PYTHON=@0@'.format(get_option('python').allowed().to_int()),
+  language: 'cpp',
+)
 # Only its packer is used, which is all in the headers.
 msgpack_dep = dependency('msgpack-c', 'msgpack').partial_dependency(compile_args: true, includes: true)
 
 subdir('wire')
+subdir('net')
 subdir('host')
-subdir('pyhost')
+if get_option('python').allowed()
+  subdir('pyhost')
+endif
 subdir('daemon')
 subdir('client/cpp')
 subdir('examples')

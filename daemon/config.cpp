@@ -145,6 +145,8 @@ void read_limits(const Entry& table, Limits& to) {
       {"max_body_bytes", [&](auto& e) { to.max_body_bytes = e.bytes(512 * kib, most_body); }},
       {"max_decoded_bytes", [&](auto& e) { to.max_decoded_bytes = e.bytes(4 * kib); }},
       {"max_queued_bytes", [&](auto& e) { to.max_queued_bytes = e.bytes(kib); }},
+      {"max_ref_bytes", [&](auto& e) { to.max_ref_bytes = e.bytes(kib); }},
+      {"max_workspace_bytes", [&](auto& e) { to.max_workspace_bytes = e.bytes(kib); }},
       {"max_nesting", [&](auto& e) { to.max_nesting = e.count(8, 256); }},
       {"max_connections", [&](auto& e) { to.max_connections = e.count(1, 1000'000); }},
       {"max_calls_in_flight", [&](auto& e) { to.max_calls_in_flight = e.count(1, 10'000'000); }},
@@ -152,7 +154,7 @@ void read_limits(const Entry& table, Limits& to) {
   });
 }
 
-ServiceSettings read_service(const Entry& table) {
+ServiceSettings read_workers(const Entry& table) {
   ServiceSettings to;
   const auto variable = [&](const std::string& name, const Entry& e) {
     if (name.empty() || name.find('=') != std::string::npos) e.refuse("not a variable's name");
@@ -168,7 +170,21 @@ ServiceSettings read_service(const Entry& table) {
       {"timeout", [&](auto& e) { to.timeout = e.seconds(); }},
       {"grace", [&](auto& e) { to.grace = e.seconds(); }},
       {"start_timeout", [&](auto& e) { to.start_timeout = e.seconds(); }},
+      {"user", [&](auto& e) { to.user = e.text(); }},
+      {"instruments", [&](auto& e) { to.instruments = e.list(&Entry::text); }},
   });
+  return to;
+}
+
+ServiceSettings read_modules(const Entry& table) {
+  ServiceSettings to = read_workers(table);
+  if (!to.python.empty() || !to.plugins.empty() || to.workers != 1)
+    table.refuse("python, plugins and workers belong to a service");
+  return to;
+}
+
+ServiceSettings read_service(const Entry& table) {
+  ServiceSettings to = read_workers(table);
   if (to.python.empty() && to.plugins.empty()) table.refuse("a service needs python or plugins");
   if (to.python.empty() && !to.venv.empty()) table.refuse("a venv needs python files");
   return to;
@@ -214,6 +230,9 @@ Settings read_config(const std::string& path) {
           {"insecure", [&](auto& e) { to.insecure = e.flag(); }},
           {"name", [&](auto& e) { to.name = e.text(); }},
           {"error_detail", detail},
+          {"allow_upload", [&](auto& e) { to.allow_upload = e.flag(); }},
+          {"state_dir", [&](auto& e) { to.state_dir = e.path(); }},
+          {"modules", [&](auto& e) { to.modules = read_modules(e); }},
           {"shutdown_timeout", [&](auto& e) { to.shutdown_timeout = e.seconds(); }},
           {"inline_plugins", [&](auto& e) { to.inline_plugins = e.list(&Entry::path); }},
           {"upstreams", [&](auto& e) { e.each(upstream); }},

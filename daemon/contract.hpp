@@ -6,6 +6,21 @@
 // The worker inherits two links that speak docs/protocol.md. Calls go over the first, after a
 // `tw.load` that names the service's files. The second carries `tw.stop` and `tw.stack` to a thread
 // that answers even while a handler is stuck.
+//
+// On the first link, only the daemon asks for these. All but `tw.load` are calls like any other:
+// started on the slate, run between calls, and open to a deadline, a stop and the option `output`.
+//
+//   tw.load [{…, modules, instruments, enter}]   the functions. `modules` are as below
+//   tw.load_module [{name, path, loader}]        that module's functions, in place of its old ones
+//   tw.enter [], tw.exit []                      nil, once the instruments have entered or exited;
+//                                                `tw.load` enters them itself if `enter` is true
+//   tw.debug [error id]                          nil, once the debugger has ended
+//
+// A description with the key `loader`, a suffix, and `file` stands for a loader and is no function.
+// `tw.caller` comes before a caller's first call, and `tw.gone` when it has left. The result of a
+// call with `keep` or `changed` may hold objects (wire/extension.hpp), each under a new handle.
+// They come back in arguments, until the notification `tw.drop [handle, …]` or their caller's
+// `tw.gone`.
 #pragma once
 
 #include <array>

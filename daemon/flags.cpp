@@ -24,6 +24,8 @@ Flags parse_flags(int argc, char** argv) {
   option("--inline-plugin", flags.inline_plugins, "FILE",
          "Run a trusted plugin that never blocks inside the daemon");
   option("--upstream", flags.upstreams, "NAME=URL", "Serve another daemon's functions as NAME/...");
+  app.add_flag("--allow-upload", flags.allow_upload, "Let clients move files and run their code");
+  option("--state-dir", flags.state_dir, "DIR", "Keep keys, tokens, files and deployed code here");
   option("--config", flags.config, "FILE", "Read services and limits from a TOML file");
   app.add_flag("--check", flags.check, "Read the config, load every service, and exit");
   option("--error-detail", flags.error_detail, "LEVEL",

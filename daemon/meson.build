@@ -14,36 +14,39 @@ keeper = executable(
   install: true, install_dir: worker_dir,
 )
 
-worker_lib = static_library(
-  'worker',
-  'worker/control.cpp', 'worker/line.cpp', 'worker/output.cpp', 'worker/scheduler.cpp',
-  'worker/served.cpp', 'worker/worker.cpp',
-  dependencies: host_dep.partial_dependency(compile_args: true, includes: true),
-)
+subdir('worker')
 native_worker = executable(
   'tracewire-worker', 'worker/main.cpp',
   link_with: worker_lib,
   dependencies: [host_dep, threads_dep],
   install: true, install_dir: worker_dir,
 )
-python_worker = executable(
-  'tracewire-worker-python', 'worker/main.cpp',
-  cpp_args: '-DTRACEWIRE_WITH_PYTHON',
-  link_with: worker_lib,
-  dependencies: [host_dep, pyhost_dep, threads_dep],
-  install: true, install_dir: worker_dir,
-)
+daemon_programs = [keeper, native_worker]
 
-# Handlers import the daemon's own copy of the package, so a board needs no pip.
-package_dir = meson.project_source_root() / 'client/python/tracewire'
-python_package = custom_target(
-  'python-package',
-  output: 'python',
-  command: ['ln', '-sfn', fs.parent(package_dir), '@OUTPUT@'],
-  build_by_default: true,
-)
-install_subdir(package_dir, install_dir: worker_dir / 'python')
+if get_option('python').allowed()
+  python_worker = executable(
+    'tracewire-worker-python', 'worker/main.cpp',
+    cpp_args: '-DTRACEWIRE_WITH_PYTHON',
+    link_with: worker_lib,
+    dependencies: [host_dep, pyhost_dep, threads_dep],
+    install: true, install_dir: worker_dir,
+  )
 
+  # Handlers import the daemon's own copy of the package, so a board needs no pip.
+  package_dir = meson.project_source_root() / 'client/python/tracewire'
+  python_package = custom_target(
+    'python-package',
+    output: 'python',
+    command: ['ln', '-sfn', fs.parent(package_dir), '@OUTPUT@'],
+    build_by_default: true,
+  )
+  install_subdir(package_dir, install_dir: worker_dir / 'python')
+  daemon_programs += [python_worker, python_package]
+endif
+
+subdir('access')
+subdir('system')
+subdir('workspace')
 tracewired = executable(
   'tracewired',
   'address.cpp', 'builtins.cpp', 'call.cpp', 'call_queue.cpp', 'clients.cpp', 'config.cpp',
@@ -51,10 +54,12 @@ tracewired = executable(
   'link.cpp', 'listener.cpp', 'log.cpp', 'loop.cpp', 'main.cpp', 'output_pipe.cpp', 'peer.cpp',
   'process.cpp', 'router.cpp', 'service.cpp', 'settings.cpp', 'transfer.cpp', 'upstream.cpp',
   'worker_peer.cpp',
+  access_sources, system_sources, workspace_sources,
   cpp_args: '-DTRACEWIRE_BIN_TO_WORKERS="@0@"'.format(bin_to_workers),
   dependencies: [
     host_dep, threads_dep, dependency('libuv'), dependency('CLI11'), dependency('tomlplusplus'),
+    net_dep,
   ],
   install: true,
 )
-daemon_programs = [tracewired, keeper, native_worker, python_worker, python_package]
+daemon_programs += tracewired

@@ -20,8 +20,9 @@ std::string absolute(const std::string& path) {
 }
 
 void add_flag_service(Settings& settings, ServiceSettings service) {
-  if (!service.venv.empty() && service.python.empty())
+  if (!service.venv.empty() && service.python.empty() && !settings.allow_upload)
     refuse("--python-venv needs a --python file; in a config, set the service's venv");
+  if (!service.venv.empty()) settings.modules.venv = absolute(service.venv);
   if (service.python.empty() && service.plugins.empty()) return;
   for (auto* paths : {&service.python, &service.plugins})
     for (std::string& path : *paths) path = absolute(path);
@@ -56,6 +57,8 @@ Settings settings_from(const Flags& flags) {
   for (const std::string& url : flags.listen) settings.listen.push_back(wire::Url::parse(url));
   if (settings.listen.empty()) settings.listen.push_back({"127.0.0.1", wire::default_port, {}});
   settings.insecure = settings.insecure || flags.insecure;
+  settings.allow_upload = settings.allow_upload || flags.allow_upload;
+  if (!flags.state_dir.empty()) settings.state_dir = absolute(flags.state_dir);
   if (!flags.name.empty()) settings.name = flags.name;
   if (!flags.error_detail.empty()) {
     const auto detail = wire::detail_named(flags.error_detail);

@@ -14,10 +14,12 @@ namespace tracewire::daemon {
 
 struct Limits : wire::Limits {
   std::uint64_t max_connections = 4096;
-  // These two for each connection.
+  // These three for each connection.
   std::uint64_t max_calls_in_flight = 16384;
   std::uint64_t max_queued_bytes = std::uint64_t{256} << 20U;
+  std::uint64_t max_ref_bytes = std::uint64_t{1} << 30U;
   std::uint64_t max_call_depth = 128;
+  std::uint64_t max_workspace_bytes = std::uint64_t{8} << 30U;
 };
 
 struct ServiceSettings {
@@ -30,6 +32,18 @@ struct ServiceSettings {
   std::optional<double> timeout;
   double grace = 2;
   double start_timeout = 120;
+  std::string user;
+  std::vector<std::string> instruments;
+
+  // Not from the config. Files, of any kind that a client could load, that follow the others.
+  struct Module {
+    std::string name;
+    std::string path;
+    std::string loader;  // The Python file that has the loader for its suffix, if it needs one.
+  };
+  std::vector<Module> modules;
+  std::string directory;     // Where its workers run; the daemon's own if empty.
+  bool for_modules = false;  // One client's own: it starts empty, and may need Python later.
 };
 
 struct Settings {
@@ -42,6 +56,9 @@ struct Settings {
   std::map<std::string, wire::Url> upstreams;
   Limits limits;
   std::map<std::string, ServiceSettings> services;
+  bool allow_upload = false;
+  std::string state_dir;    // Absolute, or empty.
+  ServiceSettings modules;  // For the workers that run loaded and deployed code.
 };
 
 // The service that --python and --plugin make.
@@ -57,6 +74,8 @@ struct Flags {
   std::vector<std::string> inline_plugins;
   std::vector<std::string> upstreams;
   ServiceSettings service;
+  bool allow_upload = false;
+  std::string state_dir;
 };
 
 // Exits the process for --help, --version and a bad flag.

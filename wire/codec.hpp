@@ -26,6 +26,10 @@ struct Encoding {
   bool plain = false;  // Tuples become arrays, and lone surrogates are refused.
   // Gathers the callbacks, in index order. Where it is null, a callback cannot be sent.
   std::vector<tw_callback>* callbacks = nullptr;
+  // The number of a TW_REF, or the handle of a TW_OBJECT; each is asked for once, after all else
+  // has been checked, and may throw a Refusal. Where it is empty, that kind cannot be sent.
+  std::function<std::uint64_t(const tw_value&)> ref{};
+  std::function<std::uint64_t(const tw_value&)> object{};
 };
 
 // `[args, kwargs]`, of a list and a map. Refuses with ArgumentError or LimitExceeded.

@@ -81,6 +81,10 @@ std::string describe(const tw_value& value) {
       return fmt::format("map of {}", value.size);
     case TW_TENSOR:
       return "tensor " + shape_text(*value.as.tensor);
+    case TW_OBJECT:
+      return fmt::format("an object of the type {}", value.as.object->type);
+    case TW_REF:
+      return "a ref";
     case TW_CALLBACK:
       return "callable";
     default:

@@ -85,6 +85,12 @@ public:
       case TW_CALLBACK:
         put_callback(*value.as.callback);
         break;
+      case TW_REF:
+        put_numbered(value, how_.ref, value.size == 0 ? ref_ext : inout_ext, {});
+        break;
+      case TW_OBJECT:
+        put_numbered(value, how_.object, object_ext, value.as.object->type);
+        break;
       default:
         throw Refusal{"cannot send " + describe(value)};
     }
@@ -167,6 +173,15 @@ private:
     if (out_) how_.callbacks->push_back(callback);
     const std::uint32_t index = callbacks_++;
     msgpack_pack_ext_with_body(&packer_, &index, sizeof index, callback_ext);
+  }
+
+  void put_numbered(const tw_value& value, const decltype(Encoding::ref)& number_of, Extension type,
+                    std::string_view text) {
+    if (!number_of) throw Refusal{"cannot send " + describe(value)};
+    const std::uint64_t number = out_ ? number_of(value) : 0;
+    msgpack_pack_ext(&packer_, sizeof number + text.size(), type);
+    msgpack_pack_ext_body(&packer_, &number, sizeof number);
+    raw(text);
   }
 
   const Encoding& how_;

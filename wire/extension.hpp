@@ -12,7 +12,16 @@ namespace tracewire::wire {
 
 static_assert(std::endian::native == std::endian::little, "extensions are copied as they lie");
 
-enum Extension : std::int8_t { tuple_mark = 1, tensor_ext = 2, complex_ext = 3, callback_ext = 4 };
+enum Extension : std::int8_t {
+  tuple_mark = 1,
+  tensor_ext = 2,
+  complex_ext = 3,
+  callback_ext = 4,
+  ref_ext = 5,
+  inout_ext = 6,
+  change_mark = 7,
+  object_ext = 100,  // Between a daemon and its worker: a uint64 handle, then the type's name.
+};
 
 struct TensorHeader {
   std::uint8_t code;

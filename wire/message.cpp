@@ -17,14 +17,18 @@ namespace {
 
 enum Form : unsigned { request_form, response_form, notification_form };
 
+constexpr std::size_t most_site_bytes = 1024;
 constexpr double most_timeout_seconds = 1e9;  // Beyond it, clocks overflow; it is as good as never.
-constexpr std::array<std::pair<std::string_view, bool Options::*>, 6> flags{{
+constexpr std::array<std::pair<std::string_view, bool Options::*>, 9> flags{{
     {"stream", &Options::stream},
     {"output", &Options::output},
     {"nested", &Options::nested},
     {"plain", &Options::plain},
     {"reentrant", &Options::reentrant},
     {"detached", &Options::detached},
+    {"keep", &Options::keep},
+    {"trace", &Options::trace},
+    {"debug", &Options::debug},
 }};
 
 [[noreturn]] void malformed(std::string_view reason) {
@@ -99,6 +103,14 @@ private:
     return std::clamp(value, 0.0, most_timeout_seconds);
   }
 
+  std::vector<std::uint64_t> numbers() {
+    const Token token = cursor_.next();
+    if (token.type != Type::array) malformed("refs are an array of numbers");
+    std::vector<std::uint64_t> all;
+    for (std::uint64_t i = 0; i < token.number; ++i) all.push_back(number("a ref"));
+    return all;
+  }
+
   void option(Request& request) {
     Cursor name(cursor_.skip());
     const std::string_view key = name.next().type == Type::string ? name.rest() : "";
@@ -115,6 +127,18 @@ private:
       options.parent = id();
     } else if (key == "depth") {
       options.depth = static_cast<std::uint32_t>(number("a depth", 65535));
+    } else if (key == "caller") {
+      options.caller = number("a caller");
+    } else if (key == "ref") {
+      options.ref = number("a ref");
+    } else if (key == "refs" || key == "changes") {
+      (key == "refs" ? options.refs : options.changes) = numbers();
+    } else if (key == "changed") {
+      options.changed = id();
+    } else if (key == "site") {
+      options.site = text("a site").substr(0, most_site_bytes);
+    } else if (key == "time") {
+      options.time = container(Type::map, "the settings for timing", false);
     } else {
       const bool set = cursor_.skip() == "\xc3";
       for (const auto& [flag, field] : flags)
@@ -184,6 +208,11 @@ public:
     out_.append(bytes);
     return *this;
   }
+  Writer& numbers(const std::vector<std::uint64_t>& values) {
+    array(values.size());
+    for (const std::uint64_t value : values) number(value);
+    return *this;
+  }
   Writer& notification(std::string_view name) {
     return array(3).number(notification_form).text(name);
   }
@@ -235,7 +264,9 @@ void write(ByteQueue& out, const Request& request) {
   const bool keywords = request.kwargs != empty_map;
   std::size_t count = 0;
   for (const bool given : {keywords, options.timeout.has_value(), options.size.has_value(),
-                           options.parent.has_value(), options.depth > 0})
+                           options.parent.has_value(), options.depth > 0, options.caller > 0,
+                           options.ref > 0, options.changed > 0, !options.refs.empty(),
+                           !options.changes.empty(), !options.site.empty(), !options.time.empty()})
     count += given ? 1 : 0;
   for (const auto& [name, field] : flags) count += options.*field ? 1 : 0;
 
@@ -249,6 +280,13 @@ void write(ByteQueue& out, const Request& request) {
   if (options.size) writer.text("size").number(*options.size);
   if (options.parent) writer.text("parent").number(*options.parent);
   if (options.depth > 0) writer.text("depth").number(options.depth);
+  if (options.caller > 0) writer.text("caller").number(options.caller);
+  if (options.ref > 0) writer.text("ref").number(options.ref);
+  if (options.changed > 0) writer.text("changed").number(options.changed);
+  if (!options.refs.empty()) writer.text("refs").numbers(options.refs);
+  if (!options.changes.empty()) writer.text("changes").numbers(options.changes);
+  if (!options.site.empty()) writer.text("site").text(options.site);
+  if (!options.time.empty()) writer.text("time").raw(options.time);
   for (const auto& [name, field] : flags)
     if (options.*field) writer.text(name).truth();
 }

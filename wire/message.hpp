@@ -8,8 +8,10 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <variant>
+#include <vector>
 
 namespace tracewire::wire {
 
@@ -21,6 +23,9 @@ constexpr std::string_view empty_list = "\x90";
 constexpr std::string_view empty_map = "\x80";
 constexpr std::string_view list_of_one = "\x91";
 constexpr std::string_view list_of_two = "\x92";  // The header of a body of `[args, kwargs]`.
+
+// The callback that is the caller's terminal, in a call with `debug`.
+constexpr std::uint32_t terminal_callback = 0xffffffff;
 
 struct Options {
   std::optional<double> timeout{};
@@ -36,6 +41,17 @@ struct Options {
   // Worker to daemon only: made by a function that is not interruptible, so it takes neither the
   // deadline of its parent nor a cancel.
   bool detached = false;
+  // Daemon to worker only: the result goes into a ref, so it may hold objects that cannot travel.
+  bool keep = false;
+  bool trace = false;
+  bool debug = false;
+  std::uint32_t changed = 0;
+  std::uint64_t caller = 0;
+  std::uint64_t ref = 0;
+  std::vector<std::uint64_t> refs{};
+  std::vector<std::uint64_t> changes{};
+  std::string site{};
+  std::string time{};  // An encoded map; empty for a call that is not timed.
 };
 
 struct Request {

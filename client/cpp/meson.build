@@ -3,7 +3,7 @@ sdk_lib = shared_library(
   'tracewire',
   'board.cpp', 'exchange.cpp', 'link.cpp', 'session.cpp', 'socket.cpp',
   include_directories: sdk_include,
-  dependencies: [signature_dep, threads_dep],
+  dependencies: [net_dep, signature_dep, threads_dep],
   gnu_symbol_visibility: 'inlineshidden',
   link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map',
   link_depends: 'exports.map',

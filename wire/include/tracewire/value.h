@@ -16,18 +16,20 @@ extern "C" {
 
 typedef enum tw_kind {
   TW_NIL = 0,
-  TW_BOOL = 1,     /* as.integer, 0 or 1 */
-  TW_INT = 2,      /* as.integer */
-  TW_UINT = 3,     /* as.natural; only above INT64_MAX */
-  TW_FLOAT = 4,    /* as.real */
-  TW_COMPLEX = 5,  /* as.pair: real, imaginary */
-  TW_STRING = 6,   /* as.data: `size` bytes of UTF-8, with no terminator */
-  TW_BYTES = 7,    /* as.data: `size` bytes */
-  TW_LIST = 8,     /* as.items: `size` values */
-  TW_TUPLE = 9,    /* as.items: `size` values */
-  TW_MAP = 10,     /* as.items: `size` pairs, each a key and then its value */
-  TW_TENSOR = 11,  /* as.tensor */
-  TW_CALLBACK = 12 /* as.callback */
+  TW_BOOL = 1,      /* as.integer, 0 or 1 */
+  TW_INT = 2,       /* as.integer */
+  TW_UINT = 3,      /* as.natural; only above INT64_MAX */
+  TW_FLOAT = 4,     /* as.real */
+  TW_COMPLEX = 5,   /* as.pair: real, imaginary */
+  TW_STRING = 6,    /* as.data: `size` bytes of UTF-8, with no terminator */
+  TW_BYTES = 7,     /* as.data: `size` bytes */
+  TW_LIST = 8,      /* as.items: `size` values */
+  TW_TUPLE = 9,     /* as.items: `size` values */
+  TW_MAP = 10,      /* as.items: `size` pairs, each a key and then its value */
+  TW_TENSOR = 11,   /* as.tensor */
+  TW_CALLBACK = 12, /* as.callback */
+  TW_OBJECT = 13,   /* as.object; only in a worker */
+  TW_REF = 14       /* as.object; only in a client. `size` is 1 if the call changes it */
 } tw_kind;
 
 /* Counted ownership of memory. Both functions may be called from any thread. */
@@ -48,6 +50,14 @@ typedef struct tw_tensor {
   uint8_t bits;
 } tw_tensor;
 
+/* Something that cannot travel, and stays in the process that made it. */
+typedef struct tw_object {
+  void* self;
+  tw_owner* owner;  /* Retain it to keep this struct and all that it points to. */
+  const char* type; /* For people. */
+  const char* tag;  /* Equal for two objects exactly if `self` points to the same type. */
+} tw_object;
+
 typedef struct tw_value {
   uint32_t kind;
   uint32_t size;
@@ -60,6 +70,7 @@ typedef struct tw_value {
     const struct tw_value* items;
     const tw_tensor* tensor;
     const struct tw_callback* callback;
+    const tw_object* object;
   } as;
 } tw_value;
 
