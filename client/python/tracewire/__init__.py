@@ -41,7 +41,8 @@ __all__ = [
 
 if TYPE_CHECKING:
     from . import aio as aio
-    from ._client.blocking import Board, connect
+    from ._client.blocking import Board
+    from ._client.connector import connect
     from ._errors import (
         AccessDenied,
         ArgumentError,
@@ -67,7 +68,8 @@ if TYPE_CHECKING:
 else:
     _HOMES = {
         **dict.fromkeys(__all__, "._errors"),
-        **dict.fromkeys(["Board", "connect"], "._client.blocking"),
+        "Board": "._client.blocking",
+        "connect": "._client.connector",
         **dict.fromkeys(["Interrupted", "Scalar", "TensorSpec", "call", "function"], "._handlers"),
         "Tensor": "._tensor",
         "Device": "._values",

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 __all__ = ["Board", "call", "connect"]
 
 if TYPE_CHECKING:
-    from ._client.async_board import Board, connect
+    from ._client.async_board import Board
+    from ._client.connector_async import connect
     from ._handlers import call_async as call
 else:
 
@@ -15,10 +16,10 @@ else:
         # Loaded on first use, since a handler's board may lack what the client needs.
         if name == "call":
             from ._handlers import call_async as value
-        elif name in __all__:
-            from ._client import async_board
-
-            value = getattr(async_board, name)
+        elif name == "Board":
+            from ._client.async_board import Board as value
+        elif name == "connect":
+            from ._client.connector_async import connect as value
         else:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         globals()[name] = value

@@ -4,11 +4,25 @@ from __future__ import annotations
 
 import io
 import sys
+from importlib import import_module
+from importlib.util import find_spec
 
 import click
 
 from .. import __version__
-from . import calling, discovery, health, local
+
+# Each has a list, `commands`.
+_MODULES = (
+    "boards",
+    "calling",
+    "discovery",
+    "doctor",
+    "files",
+    "health",
+    "local",
+    "login",
+    "symbolize",
+)
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -20,20 +34,10 @@ def _tracewire() -> None:
     """
 
 
-for _command in (
-    calling.call,
-    discovery.list_functions,
-    discovery.stubs,
-    discovery.shell,
-    health.ping,
-    health.status,
-    health.errors,
-    health.stack,
-    health.restart,
-    local.serve,
-    local.show,
-):
-    _tracewire.add_command(_command)
+for _name in _MODULES:
+    if find_spec(f"{__name__}.{_name}"):
+        for _command in import_module(f"{__name__}.{_name}").commands:
+            _tracewire.add_command(_command)
 
 
 def main() -> None:

@@ -103,3 +103,6 @@ def _save(result: object, path: str, stdout: TextIO) -> None:
                 file.write(_json(result, "utf-8").encode() + b"\n")
     except OSError as error:
         fail(Exit.OUTPUT, f"the call succeeded, but cannot write {path}: {error.strerror}")
+
+
+commands = [call]

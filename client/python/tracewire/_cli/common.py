@@ -14,7 +14,8 @@ import click
 
 from .. import _errors
 from .._client.address import Address
-from .._client.blocking import Board, connect
+from .._client.blocking import Board
+from .._client.connector import connect
 from .._errors.escaping import one_line
 
 CONNECT_SECONDS = 10.0

@@ -87,3 +87,6 @@ def _enable_completion(namespace: dict[str, Any]) -> None:
         readline.set_completer(rlcompleter.Completer(namespace).complete)
         is_libedit = "libedit" in (readline.__doc__ or "")
         readline.parse_and_bind("bind ^I rl_complete" if is_libedit else "tab: complete")
+
+
+commands = [list_functions, stubs, shell]

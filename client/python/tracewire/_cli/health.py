@@ -212,3 +212,6 @@ def restart(connect: Connect, service: str, prefix: str) -> None:
     """Replace the workers of SERVICE, and wait until the new ones serve."""
     connect().call(f"{prefix}tw.restart", service)
     print(f"restarted {text(service)}")
+
+
+commands = [ping, status, errors, stack, restart]

@@ -53,3 +53,6 @@ def show(file: str) -> None:
     except ValueError as problem:
         fail(Exit.USAGE, str(problem))
     print(_errors.render(_errors.frame_of(error), color=has_color(sys.stdout)))
+
+
+commands = [serve, show]

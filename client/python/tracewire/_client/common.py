@@ -2,24 +2,20 @@
 
 from __future__ import annotations
 
-import copy
 import math
 import numbers
-import socket
 import sys
 import time
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from .. import _errors
-from .address import reason_of
-from .exchange import RESULT, WAIT, Exchange, Step
-from .protocol import VERSION, Protocol
+from .exchange import Exchange
+from .protocol import Protocol
 from .proxies import Description, Service
 
 GRACE_SECONDS = 1.0  # How long after a deadline the daemon has to say where the handler stood.
 DESCRIBE_SECONDS = 5.0  # For dir() and help().
-RETRY_SECONDS = 0.1  # Between attempts to reach a board that is booting.
 # A connection that was heard from this recently is not checked before a call. No daemon restarts
 # that fast, and back-to-back calls save a system call.
 FRESH_SECONDS = 0.0002
@@ -140,38 +136,6 @@ def overdue(call: Exchange, timeout: float) -> BaseException:
     )
     error.timeout = timeout
     return error
-
-
-def accept_hello(protocol: Protocol, step: Step, timeout: float) -> None:
-    """Takes the hello's last step, and raises unless it opened the connection."""
-    kind, value = step
-    if kind == RESULT and isinstance(value, dict) and value.get("version") == VERSION:
-        protocol.agree(value)
-        return
-    if kind == RESULT:
-        reason = f"its hello is not that of tracewire's protocol, version {VERSION}"
-    elif kind == WAIT:
-        reason = f"it accepted, but did not answer within {timeout:.3g} s"
-    elif protocol.goodbye and protocol.goodbye[0] == "tracewire.Overloaded":
-        raise _errors.Overloaded(f"cannot connect to {protocol.url}: {protocol.goodbye[1]}")
-    elif isinstance(value, (_errors.Overloaded, _errors.AccessDenied)):
-        raise copy.copy(value)  # The original is held by frames that its traceback would hold.
-    elif isinstance(value, _errors.TransportError):
-        reason = str(value)
-    else:
-        reason = f"it refused tracewire's hello: {_errors.printable(str(value)[:500])}"
-    raise cannot_connect(protocol.url, reason)
-
-
-def cannot_connect(url: str, reason: str) -> BaseException:
-    return _errors.TransportError(f"cannot connect to {url}: {reason}")
-
-
-def cannot_dial(url: str, error: Exception, timeout: float) -> BaseException:
-    timed_out = isinstance(error, (socket.timeout, TimeoutError)) and not error.errno
-    if isinstance(error, OSError) and not timed_out:
-        return cannot_connect(url, reason_of(error))
-    return cannot_connect(url, f"no answer within {timeout:.3g} s")
 
 
 def restore_context(error: BaseException, remote: BaseException | None) -> None:
