@@ -67,6 +67,14 @@ void check_seconds(std::string_view name, double seconds) {
     throw std::invalid_argument(fmt::format("{} must be 0 seconds or more, not {}", name, seconds));
 }
 
+DialOptions dial_options(const tw_value& view) {
+  const Value options = detail::to_value(view);
+  const auto text = [&](std::string_view key) {
+    return options[key].is_nil() ? std::nullopt : std::optional(options[key].text());
+  };
+  return {text("token"), text("ca"), text("workspace")};
+}
+
 std::string misfit(const tw_value& type, const tw_value& value, std::string_view function,
                    std::string_view what) {
   try {
@@ -125,10 +133,15 @@ Canceller::Canceller() : state_(std::make_shared<sdk::Cancellation>()) {}
 
 void Canceller::cancel() const { state_->cancel(); }
 
-Board::Board(std::string_view url, double timeout, double wait, tw_reply reply) {
+Board::Board(std::string_view url, double timeout, double wait, tw_reply reply)
+    : Board(url, timeout, wait, detail::nil_view(), reply) {}
+
+Board::Board(std::string_view url, double timeout, double wait, const tw_value& options,
+             tw_reply reply) {
   sdk::check_seconds("timeout", timeout);
   sdk::check_seconds("wait", wait);
-  const auto session = std::make_shared<sdk::Session>(wire::Url::parse(url), timeout);
+  const auto session =
+      std::make_shared<sdk::Session>(sdk::Dialer(url, sdk::dial_options(options)), timeout);
   handle_ = std::make_shared<sdk::Handle>(sdk::Handle{std::make_shared<sdk::Owner>(session), {}});
   const sdk::Time last_try = sdk::seconds_from_now(wait);
   sdk::replying(reply, [&] {

@@ -15,58 +15,24 @@ constexpr std::size_t most_reason_bytes = 4096;
 // Decoding recurses, so a peer cannot be allowed to raise this as far as it likes.
 constexpr std::uint64_t deepest_nesting = 1024;
 
-std::string quoted(std::string_view text) {
+}  // namespace
+
+std::string excerpt(std::string_view text) {
   return detail::printable(text.substr(0, most_reason_bytes), false) +
          (text.size() > most_reason_bytes ? "... (cut)" : "");
 }
 
-}  // namespace
-
 std::string reason_of(const wire::Goodbye& goodbye) {
-  return fmt::format("the daemon said goodbye: {}: {}", quoted(goodbye.kind),
-                     quoted(goodbye.message));
+  return fmt::format("the daemon said goodbye: {}: {}", excerpt(goodbye.kind),
+                     excerpt(goodbye.message));
 }
 
-Link::Link(const wire::Url& url, Time deadline) : socket_(dial(url, deadline)) {
-  const Value hello = await_hello(deadline);
-  if (hello["version"].integer() != wire::protocol_version)
-    throw TransportError(fmt::format("the server does not speak version {} of tracewire's protocol",
-                                     wire::protocol_version));
-  limits_ = wire::Limits::from(hello["limits"]);
+void Link::set_hello(Value hello) {
+  hello_ = std::move(hello);
+  limits_ = wire::Limits::from(hello_["limits"]);
   incoming_limits_ = limits_.at_least_defaults();
   incoming_limits_.max_nesting = std::min(incoming_limits_.max_nesting, deepest_nesting);
   endpoint_.set_limits(incoming_limits_);
-}
-
-Value Link::await_hello(Time deadline) {
-  const Value version = Value::Map{{"version", wire::protocol_version}};
-  const Value arguments = Value::List{Value::List{version}, Value::Map{}};
-  const wire::Id id = endpoint_.request("tw.hello", wire::encode(arguments));
-  while (true) {
-    flush();
-    pollfd ready{fd(), static_cast<short>(POLLIN | (congested_ ? POLLOUT : 0)), 0};
-    if (!wait_for({&ready, 1}, deadline) || Clock::now() > deadline)
-      throw TransportError("the server accepted the connection, but did not answer in time");
-    receive();
-    while (const auto event = next()) {
-      if (const auto* goodbye = std::get_if<wire::Goodbye>(&*event)) {
-        if (goodbye->kind != "tracewire.Overloaded") throw TransportError(reason_of(*goodbye));
-        throw wire::Failure(wire::own_error("Overloaded", goodbye->message));
-      }
-      const auto* answer = std::get_if<wire::Answer>(&*event);
-      if (!answer || answer->id != id) continue;
-      if (!answer->error.empty()) {
-        const Value error = wire::decode_error(answer->error.bytes());
-        if (error["kind"].text() != "tracewire.RemoteError") throw wire::Failure(error);
-        throw TransportError("the server refused the hello: " + quoted(error["message"].text()));
-      }
-      try {
-        return wire::decode(answer->result.bytes());
-      } catch (const wire::Failure& failure) {
-        throw TransportError("the answer to the hello cannot be read: " + quoted(failure.what()));
-      }
-    }
-  }
 }
 
 bool Link::receive() {
@@ -85,7 +51,7 @@ std::optional<wire::Event> Link::next() {
   try {
     return endpoint_.next();
   } catch (const wire::Failure& failure) {
-    throw TransportError("the server broke the protocol: " + quoted(failure.what()));
+    throw TransportError("the server broke the protocol: " + excerpt(failure.what()));
   }
 }
 

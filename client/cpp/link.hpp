@@ -1,6 +1,6 @@
 // client/cpp/link.hpp: one connection to a daemon, from its hello to its end.
 //
-// Only the constructor waits. Whatever ends the link is thrown as a TransportError with the bare
+// Nothing here waits. Whatever ends the link is thrown as a TransportError with the bare
 // reason, to which the session adds the URL and the call. One thread at a time.
 #pragma once
 
@@ -14,8 +14,11 @@ namespace tracewire::sdk {
 
 class Link {
 public:
-  // Throws a wire::Failure if a daemon is there but refuses, as a full one does.
-  Link(const wire::Url& url, Time deadline);
+  explicit Link(Descriptor socket) : socket_(std::move(socket)) {}
+
+  // The daemon's whole answer, which also sets the limits. Set once, before the link is shared.
+  void set_hello(Value hello);
+  [[nodiscard]] const Value& hello() const { return hello_; }
 
   [[nodiscard]] int fd() const { return socket_.get(); }
   // On what goes out, and on what comes in. They never change, so any thread may read them.
@@ -36,16 +39,17 @@ public:
   void shut_down();
 
 private:
-  Value await_hello(Time deadline);
-
   Descriptor socket_;
   wire::Endpoint endpoint_;
+  Value hello_;
   wire::Limits limits_;
   wire::Limits incoming_limits_;
   std::uint64_t bytes_written_ = 0;
   bool congested_ = false;
 };
 
+// A peer's text, bounded and safe to print.
+std::string excerpt(std::string_view text);
 // The reason that a goodbye gives, safe to print.
 std::string reason_of(const wire::Goodbye& goodbye);
 

@@ -29,9 +29,9 @@ void sleep_until(Sleeper& sleeper, std::unique_lock<std::mutex>& lock, Time unti
 
 }  // namespace
 
-Session::Session(wire::Url url, double connect_seconds)
-    : url_(std::move(url)),
-      url_text_(url_.text()),
+Session::Session(Dialer dialer, double connect_seconds)
+    : dialer_(std::move(dialer)),
+      url_text_(dialer_.text()),
       connect_seconds_(connect_seconds),
       generation_(generation()),
       doorbell_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
@@ -68,7 +68,7 @@ std::shared_ptr<Link> Session::connected(Time deadline) {
     std::shared_ptr<Link> link;
     std::exception_ptr failure;
     try {
-      link = std::make_shared<Link>(url_, deadline);
+      link = dialer_.connect(deadline);
     } catch (const TransportError& error) {
       failure = std::make_exception_ptr(refusal(error.what()));
     } catch (...) {

@@ -10,6 +10,7 @@
 // takes a socket that stays full for a dead link.
 #pragma once
 
+#include "client/cpp/dial.hpp"
 #include "client/cpp/inbox.hpp"
 #include "client/cpp/link.hpp"
 #include "client/cpp/threads.hpp"
@@ -52,7 +53,7 @@ struct Call {
 
 class Session : public std::enable_shared_from_this<Session> {
 public:
-  Session(wire::Url url, double connect_seconds);
+  Session(Dialer dialer, double connect_seconds);
 
   [[nodiscard]] const std::string& url() const { return url_text_; }
 
@@ -95,7 +96,7 @@ private:
   void rouse_pump(bool at_once);
   void pump();
 
-  const wire::Url url_;
+  const Dialer dialer_;
   const std::string url_text_;
   const double connect_seconds_;
   const unsigned generation_;

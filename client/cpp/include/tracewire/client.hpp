@@ -47,9 +47,13 @@ private:
   std::shared_ptr<sdk::Cancellation> state_;
 };
 
-struct ConnectOptions {
+// The tag keeps connect() apart from the copy in a library that was compiled with fewer members.
+struct [[gnu::abi_tag("v2")]] ConnectOptions {
   Seconds timeout = 10;  // For one attempt, the daemon's answer included.
   Seconds wait = 0;      // How long to keep trying, for a board that is still booting.
+  std::optional<std::string> token{};      // Else the login's, else TRACEWIRE_TOKEN.
+  std::optional<std::string> ca{};         // A file of certificates to check the daemon's against.
+  std::optional<std::string> workspace{};  // Names one whose files stay; else it is private.
 };
 
 // What is left unset stays as it was.
@@ -157,7 +161,8 @@ private:
 
   // Values and errors cross into the library as the plugin ABI's views, and options one by one, so
   // that the classes around them can grow.
-  Board(std::string_view url, double timeout, double wait, tw_reply reply);
+  Board(std::string_view url, double timeout, double wait, const tw_value& options, tw_reply reply);
+  Board(std::string_view url, double timeout, double wait, tw_reply reply);  // For 0.1 programs.
   void run(std::string_view name, const detail::Packed& arguments, tw_reply reply) const;
   void start(std::string_view name, const detail::Packed& arguments,
              std::unique_ptr<detail::Pending> pending) const;
@@ -173,7 +178,14 @@ private:
 
 inline Board connect(std::string_view url, const ConnectOptions& options) {
   detail::Outcome<void> outcome("tw.hello");
-  const Board board(url, options.timeout.count, options.wait.count, outcome.reply());
+  Value::Map given;
+  if (options.token) given.emplace_back("token", *options.token);
+  if (options.ca) given.emplace_back("ca", *options.ca);
+  if (options.workspace) given.emplace_back("workspace", *options.workspace);
+  const Value more = std::move(given);
+  detail::Arena arena;
+  const Board board(url, options.timeout.count, options.wait.count, detail::to_view(more, arena),
+                    outcome.reply());
   outcome.take();
   return board;  // NOLINT(performance-no-automatic-move): it has no move.
 }
