@@ -1,4 +1,4 @@
-"""What a handler file uses: the mark, the annotations of our own, and calls to other functions.
+"""What a handler file uses: the marks, the annotations of our own, its caller, and other functions.
 
 Every worker imports this, so it imports next to nothing. All but the calls also work outside one.
 """
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from typing import Any, TypeVar, overload
 
     F = TypeVar("F", bound=Callable[..., Any])
+    C = TypeVar("C", bound=type)
 
 if TYPE_CHECKING or sys.version_info < (3, 10):
     from typing import Union
@@ -21,11 +22,15 @@ if TYPE_CHECKING or sys.version_info < (3, 10):
 else:
     Scalar = int | float | bool
 
-# The attribute of a marked function: for each module that serves it, whether it is interruptible.
+# The attribute of a marked function: for each module that serves it, the options of its mark.
 # functools.wraps copies it, so the mark shows through other decorators.
 MARK = "__tracewire_function__"
 # The module and name of each function that was marked where it was defined.
 marked: set[tuple[str, str]] = set()
+# The attributes of a loader, with its suffixes for each module that offers it, and of an instrument.
+LOADER_MARK = "__tracewire_loader__"
+INSTRUMENT_MARK = "__tracewire_instrument__"
+HOOKS = ("enter", "exit", "should_run", "before", "after", "failed")
 # The worker's built-in module, once a worker has started this interpreter.
 worker: Any = None
 
@@ -92,23 +97,25 @@ def _count(number: object, what: str) -> int:
 if TYPE_CHECKING:
 
     @overload
-    def function(handler: F, /, *, interruptible: bool = True) -> F: ...
+    def function(handler: F, /, *, interruptible: bool = True, required: bool = False) -> F: ...
     @overload
-    def function(*, interruptible: bool = True) -> Callable[[F], F]: ...
+    def function(*, interruptible: bool = True, required: bool = False) -> Callable[[F], F]: ...
 
 
-def function(handler: Any = None, /, *, interruptible: bool = True) -> Any:
+def function(handler: Any = None, /, *, interruptible: bool = True, required: bool = False) -> Any:
     """Marks a function to be served. It stays an ordinary function.
 
-    With `interruptible=False` it always runs to its end, even if its caller has given up.
+    With `interruptible=False` it always runs to its end, even if its caller has given up. With
+    `required=True`, no instrument can veto it.
     """
     module = sys._getframe(1).f_globals.get("__name__", "")
+    options = {"interruptible": bool(interruptible), "required": bool(required)}
     if handler is None:
-        return lambda handler: _mark(handler, module, interruptible)
-    return _mark(handler, module, interruptible)
+        return lambda handler: _mark(handler, module, options)
+    return _mark(handler, module, options)
 
 
-def _mark(handler: Any, module: str, interruptible: bool) -> Any:
+def _mark(handler: Any, module: str, options: dict[str, bool]) -> Any:
     if not callable(handler) or isinstance(handler, type):
         raise TypeError(f"tracewire.function marks a function, not {handler!r}")
     home = getattr(handler, "__module__", None) or module
@@ -117,7 +124,7 @@ def _mark(handler: Any, module: str, interruptible: bool) -> Any:
     # has yet to bind is being defined, under a decorator of the user's own that lives elsewhere.
     if home == module or getattr(sys.modules.get(home), name, None) is not handler:
         try:
-            setattr(handler, MARK, dict.fromkeys([home, module], bool(interruptible)))
+            setattr(handler, MARK, dict.fromkeys([home, module], options))
         except AttributeError:
             pass  # A built-in or a bound method takes no attributes.
         else:
@@ -126,8 +133,87 @@ def _mark(handler: Any, module: str, interruptible: bool) -> Any:
     from functools import partial, update_wrapper
 
     wrapper = update_wrapper(partial(handler), handler)
-    setattr(wrapper, MARK, {module: bool(interruptible)})
+    setattr(wrapper, MARK, {module: options})
     return wrapper
+
+
+def loader(suffix: str, /, *suffixes: str) -> Callable[[F], F]:
+    """Marks a function or class that makes a module of each file with such a suffix: `".onnx"`.
+
+    It is called with the file's path, and gives a mapping of names to callables, or an object
+    whose public methods are the module's functions.
+    """
+    module = sys._getframe(1).f_globals.get("__name__", "")
+    given: tuple[object, ...] = (suffix, *suffixes)
+    for item in given:
+        if not isinstance(item, str):
+            raise TypeError(f'tracewire.loader takes a suffix such as ".onnx", not {item!r}')
+        if not item.startswith(".") or item.endswith(".") or "/" in item:
+            raise ValueError(f'a suffix is like ".onnx", not {item!r}')
+        if item in (".py", ".so", ".cpp"):
+            raise ValueError(f"tracewire loads {item} files itself")
+
+    def mark(load: F) -> F:
+        if not callable(load):
+            raise TypeError(f"tracewire.loader marks a function or a class, not {load!r}")
+        earlier = getattr(load, "__dict__", {}).get(LOADER_MARK, {})
+        setattr(load, LOADER_MARK, {**earlier, module: (*earlier.get(module, ()), *given)})
+        return load
+
+    return mark
+
+
+def instrument(kind: C, /) -> C:
+    """Marks a class as an instrument, so that a service's config can name it. It stays as it is.
+
+    It has any of `enter()`, `exit()`, `should_run(call)`, `before(call)`, `after(call, result)`
+    and `failed(call, error)`.
+    """
+    if not isinstance(kind, type):
+        raise TypeError(f"tracewire.instrument marks a class, not {kind!r}")
+    setattr(kind, INSTRUMENT_MARK, True)
+    return kind
+
+
+class Caller:
+    """The client on whose behalf a handler runs, as `tracewire.caller()` gives it."""
+
+    __module__ = "tracewire"
+    __slots__ = ("_handle", "address", "id", "name", "role", "uid")
+
+    def __init__(
+        self, handle: object, id: int, name: str, role: str, address: str, uid: int | None
+    ) -> None:
+        self._handle = handle
+        self.id, self.name, self.role, self.address, self.uid = id, name, role, address, uid
+
+    def on_disconnect(self, clean_up: F, /) -> F:
+        """Has `clean_up()` called once, when this client has gone away."""
+        if not callable(clean_up):
+            raise TypeError(f"on_disconnect takes a function, not {clean_up!r}")
+        if self._handle is None:
+            import atexit
+
+            atexit.register(clean_up)
+        else:
+            worker.on_disconnect(self._handle, clean_up)
+        return clean_up
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Caller) and other.id == self.id
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
+    def __repr__(self) -> str:
+        return f"<tracewire.Caller {self.id}: {self.name!r}, role {self.role}, at {self.address}>"
+
+
+def caller() -> Caller:
+    """In a handler: who calls. Outside a worker it is the program itself, with the least rights."""
+    if worker is None:
+        return Caller(None, 0, "local", "call", "local", None)
+    return Caller(*worker.caller())
 
 
 def call(name: str, /, *args: Any, **kwargs: Any) -> Any:

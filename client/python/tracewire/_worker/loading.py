@@ -42,7 +42,7 @@ def load(path: str) -> list[Handler]:
     return handlers
 
 
-def _marks_of(value: object) -> dict[str, bool]:
+def _marks_of(value: object) -> dict[str, dict[str, bool]]:
     try:
         marks = getattr(value, MARK, None) if callable(value) else None
     except Exception:  # A proxy may refuse every attribute.

@@ -27,7 +27,7 @@ _MOST_LAYERS = 100
 class Handler:
     """All that pyhost needs to serve `function`. `plans` has one entry for each parameter."""
 
-    def __init__(self, name: str, function: Any, interruptible: bool) -> None:
+    def __init__(self, name: str, function: Any, options: dict[str, bool]) -> None:
         layers = _layers(function)
         namespace = getattr(layers[-1], "__globals__", {})
         parameters, returns = _signature(layers)
@@ -53,7 +53,7 @@ class Handler:
             "returns": result.description,
             "stream": bool(flags & _YIELDS or iterator),
             "async": bool(flags & (_COROUTINE | _ASYNC_GENERATOR)) or iterator == "async",
-            "interruptible": interruptible,
+            **options,
         }
 
 
