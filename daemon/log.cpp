@@ -11,6 +11,7 @@
 #include <thread>
 #include <vector>
 
+#include "daemon/system/journal.hpp"
 #include "wire/error.hpp"
 
 namespace tracewire::daemon {
@@ -23,27 +24,20 @@ constexpr std::size_t most_waiting_bytes = std::size_t{8} << 20U;
 constexpr auto batch_time = 5ms;
 
 struct Entry {
+  Priority priority;
   std::string text;
   wire::Buffer error;
 };
 
-std::string line_of(const Entry& entry) {
-  std::string text = wire::valid_utf8(entry.text);
-  if (!entry.error.empty()) text += detail::render_error(wire::decode_error(entry.error.bytes()));
+std::string line_of(std::string text, const Value& error) {
+  if (!error.is_nil()) text += detail::render_error(error);
   while (text.ends_with('\n')) text.pop_back();
   std::string line;
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    const auto byte = static_cast<unsigned char>(text[i]);
-    const bool c1 = byte == 0xc2 && static_cast<unsigned char>(text[i + 1]) < 0xa0;
-    if (byte == '\n') {
-      line += "\n  ";
-    } else if (c1 || byte == 0x7f || (byte < 0x20 && byte != '\t')) {
-      line += fmt::format("\\x{:02x}", c1 ? static_cast<unsigned char>(text[++i]) : byte);
-    } else {
-      line += text[i];
-    }
+  for (const char c : detail::printable(text)) {
+    line += c;
+    if (c == '\n') line += "  ";
   }
-  return line += '\n';
+  return line;
 }
 
 void write_all(std::string_view text) {
@@ -89,6 +83,13 @@ public:
 private:
   Writer() { std::thread(&Writer::run, this).detach(); }
 
+  void put(const Entry& entry) const {
+    const Value error = entry.error.empty() ? Value() : wire::decode_error(entry.error.bytes());
+    const std::string line = line_of(entry.text, error);
+    if (!journal_.send(entry.priority, line, error["id"].text(), error["kind"].text()))
+      write_all(line + '\n');
+  }
+
   [[noreturn]] void run() {
     std::unique_lock lock(mutex_);
     for (;;) {
@@ -99,11 +100,13 @@ private:
       writing_ = true;
       lock.unlock();
       for (const Entry& entry : entries) {
-        write_all(line_of(entry));
+        put(entry);
         ++written_;
       }
       if (dropped > 0)
-        write_all(fmt::format("the log fell behind, and {} entries were dropped\n", dropped));
+        put({Priority::warning,
+             fmt::format("the log fell behind, and {} entries were dropped", dropped),
+             {}});
       std::this_thread::sleep_for(batch_time);
       lock.lock();
       writing_ = false;
@@ -111,6 +114,7 @@ private:
     }
   }
 
+  Journal journal_;
   std::mutex mutex_;
   std::condition_variable changed_;
   std::vector<Entry> entries_;
@@ -122,10 +126,14 @@ private:
 
 }  // namespace
 
-void log_text(std::string text) { Writer::get().add({std::move(text), {}}); }
+void log_text(std::string text) { Writer::get().add({Priority::info, std::move(text), {}}); }
+
+void log_warning_text(std::string text) {
+  Writer::get().add({Priority::warning, std::move(text), {}});
+}
 
 void log_error(std::string text, wire::Buffer error) {
-  Writer::get().add({std::move(text), std::move(error)});
+  Writer::get().add({Priority::error, std::move(text), std::move(error)});
 }
 
 void flush_log() { Writer::get().flush(); }

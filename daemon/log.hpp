@@ -1,4 +1,4 @@
-// daemon/log.hpp: the daemon's log, on standard error.
+// daemon/log.hpp: the daemon's log, on standard error, or in the journal if that is where it leads.
 //
 // A thread of its own renders and writes, so that a slow or stuck reader never holds up the loop.
 // When 8 MiB are waiting, entries are dropped, and the log says how many. Control characters are
@@ -18,6 +18,12 @@ void log_text(std::string text);
 template <class... Args>
 void log(fmt::format_string<Args...> format, Args&&... args) {
   log_text(fmt::format(format, std::forward<Args>(args)...));
+}
+// For what went wrong without an error frame. Only the journal tells it from the rest.
+void log_warning_text(std::string text);
+template <class... Args>
+void log_warning(fmt::format_string<Args...> format, Args&&... args) {
+  log_warning_text(fmt::format(format, std::forward<Args>(args)...));
 }
 // `text`, and then the encoded error frame in full.
 void log_error(std::string text, wire::Buffer error);

@@ -1,9 +1,12 @@
 """Runs the programs under test, from the build folder that TRACEWIRE_BUILD names."""
 
+import atexit
 import os
 import re
+import shutil
 import signal
 import subprocess
+import tempfile
 import threading
 from pathlib import Path
 
@@ -14,6 +17,20 @@ HANDLERS = ROOT / "tests" / "handlers"
 KERNELS = BUILD / "examples" / "kernels.so"
 PLUGIN_INCLUDES = [f"-I{ROOT / folder / 'include'}" for folder in ("wire", "host")]
 PATIENCE = 30  # Seconds after which a wait counts as a hang.
+
+
+def _shut_out_the_user():
+    """Tests, and what they start, see neither the user's logins nor the user's service manager."""
+    for name in ("TOKEN", "CA", "SSH"):
+        os.environ.pop(f"TRACEWIRE_{name}", None)
+    for name in ("NOTIFY_SOCKET", "JOURNAL_STREAM", "WATCHDOG_USEC", "RUNTIME_DIRECTORY"):
+        os.environ.pop(name, None)
+    os.environ["TRACEWIRE_CONFIG_DIR"] = folder = tempfile.mkdtemp(prefix="tracewire-logins-")
+    owner = os.getpid()
+    atexit.register(lambda: os.getpid() == owner and shutil.rmtree(folder, ignore_errors=True))
+
+
+_shut_out_the_user()
 
 
 def plugin(name):

@@ -3,6 +3,7 @@
 A block whose first line is a comment with a file name is saved as that file; handler files and
 plugins among them are served, beside the ones in examples/. Other Python blocks run in order as one
 program, C++ programs are built and run, configs are checked, and so is each `$ tracewire` line.
+The daemon allows uploads and has a state folder.
 """
 
 import os
@@ -53,6 +54,7 @@ def test_the_examples_run(page, tmp_path, start_daemon):
             built = compile_plugin(path, compiler="cc" if language == "c" else "c++")
             served[built.name] = built
     flags = [(f"--{'python' if n.endswith('.py') else 'plugin'}", p) for n, p in served.items()]
+    flags += [("--allow-upload",), ("--state-dir", tmp_path / ".state")]
     url = start_daemon(*(word for flag in flags for word in flag), cwd=tmp_path).url
 
     program = ""

@@ -1,1 +1,1 @@
-system_sources = []
+system_sources = files('journal.cpp')
