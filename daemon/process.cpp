@@ -6,6 +6,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <filesystem>
 
@@ -32,6 +33,22 @@ std::pair<Fd, Fd> make_pipe() {
   return {Fd(ends[0]), Fd(ends[1])};
 }
 
+// What systemd says to the daemon is not for its workers, and nor is a credential.
+bool is_for_daemon_only(std::string_view name) {
+  return name == "NOTIFY_SOCKET" || name == "TRACEWIRE_TOKEN" || name.starts_with("LISTEN_") ||
+         name.starts_with("WATCHDOG_");
+}
+
+bool needs_python(const ServiceSettings& settings) {
+  const auto is_no_plugin = [](const ServiceSettings::Module& module) {
+    return !module.path.ends_with(".so") || !module.loader.empty();
+  };
+  return !settings.python.empty() ||
+         (TRACEWIRE_PYTHON != 0 &&
+          (settings.for_modules ||
+           std::any_of(settings.modules.begin(), settings.modules.end(), is_no_plugin)));
+}
+
 std::vector<std::string> environment_for(const ServiceSettings& settings) {
   std::map<std::string, std::string> added = settings.environment;
   if (!settings.venv.empty()) {
@@ -45,7 +62,8 @@ std::vector<std::string> environment_for(const ServiceSettings& settings) {
   std::vector<std::string> entries;
   for (char** entry = environ; *entry; ++entry) {
     const std::string text = *entry;
-    if (!added.contains(text.substr(0, text.find('=')))) entries.push_back(text);
+    const std::string name = text.substr(0, text.find('='));
+    if (!added.contains(name) && !is_for_daemon_only(name)) entries.push_back(text);
   }
   for (const auto& [name, value] : added) entries.push_back(fmt::format("{}={}", name, value));
   return entries;
@@ -98,7 +116,7 @@ Process::Process(Loop& loop, const ServiceSettings& settings)
 
   std::vector<std::string> command{fmt::format("{}/{}", worker_folder(), keeper_name),
                                    fmt::format("{}/tracewire-worker{}", worker_folder(),
-                                               settings.python.empty() ? "" : "-python")};
+                                               needs_python(settings) ? "-python" : "")};
   std::vector<std::string> environment = environment_for(settings);
   std::vector<char*> argv = pointers_to(command);
   std::vector<char*> envp = pointers_to(environment);
@@ -106,6 +124,7 @@ Process::Process(Loop& loop, const ServiceSettings& settings)
   options.file = argv[0];
   options.args = argv.data();
   options.env = envp.data();
+  if (!settings.directory.empty()) options.cwd = settings.directory.c_str();
   options.flags = UV_PROCESS_DETACHED;  // A session of its own: Ctrl-C is for the daemon alone.
   options.stdio_count = inherited_fds;
   options.stdio = stdio.data();
@@ -117,7 +136,9 @@ Process::Process(Loop& loop, const ServiceSettings& settings)
   };
   handle_.reset(new State());  // To be closed even if the spawn fails.
   if (const int status = uv_spawn(loop.get(), handle_.get(), &options); status < 0)
-    throw std::system_error(-status, std::generic_category(), "cannot run " + command[0]);
+    throw std::system_error(
+        -status, std::generic_category(),
+        "cannot run " + command[0] + (options.cwd ? " in " + settings.directory : ""));
 }
 
 void Process::kill() {

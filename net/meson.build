@@ -1,6 +1,6 @@
 net_deps = [wire_dep, tls_dep, dependency('libmd')]
 net_lib = static_library(
-  'net', 'sha256.cpp',
+  'net', 'sha256.cpp', tls_dep.found() ? 'tls.cpp' : 'tls_absent.cpp',
   dependencies: net_deps,
   gnu_symbol_visibility: 'hidden',
 )

@@ -1,1 +1,1 @@
-access_sources = []
+access_sources = files('state.cpp')
