@@ -1,6 +1,7 @@
 // daemon/attempt.hpp: the decoding, checking and encoding around a function, wherever it runs.
 #pragma once
 
+#include <algorithm>
 #include <new>
 
 #include "host/function.hpp"
@@ -25,6 +26,18 @@ bool attempt(host::Call& call, const Body& body) {
   return false;
 }
 
+// Binding copies the views of the keywords that no parameter names, so their marks must follow.
+inline void follow_keywords(const tw_value& kwargs, const tw_value* rest,
+                            wire::Document& document) {
+  if (!rest || rest->kind != TW_MAP) return;
+  for (std::size_t from = 0, to = 0; from < kwargs.size && to < rest->size; ++from) {
+    const tw_value& key = detail::key_at(*rest, to);
+    if (key.kind != TW_STRING || key.as.data != detail::key_at(kwargs, from).as.data) continue;
+    std::replace(document.changed.begin(), document.changed.end(), &detail::value_at(kwargs, from),
+                 &detail::value_at(*rest, to++));
+  }
+}
+
 // Decodes `body` into `document` and binds it to the parameters, or fails the call.
 inline std::optional<host::Arguments> bind_arguments(host::Call& call, const wire::Buffer& body,
                                                      const wire::Decoding& how,
@@ -34,8 +47,33 @@ inline std::optional<host::Arguments> bind_arguments(host::Call& call, const wir
     document = wire::decode_arguments(body, how);
     const tw_value* pair = document.root.as.items;
     arguments = call.function().signature.bind(pair[0], pair[1], document.arena);
+    if (how.changed > 0 && !arguments->empty())
+      follow_keywords(pair[1], arguments->back(), document);
   });
   return arguments;
 }
+
+// For a call with the option `changed`. Its Call::changed() is the document's `changed`, and its
+// Call::change() goes here.
+class Changes {
+public:
+  void set(std::size_t index, const tw_value& now) { now_[index] = now; }
+
+  // `[result, changed value, …]`, or the result alone if nothing is marked. Throws a wire::Failure.
+  [[nodiscard]] wire::Buffer after(wire::Buffer result, const wire::Document& arguments,
+                                   const wire::Encoding& how) const {
+    if (arguments.changed.empty()) return result;
+    std::string items(result.bytes());
+    for (std::size_t i = 0; i < arguments.changed.size(); ++i) {
+      const auto now = now_.find(i);
+      const tw_value& value = now == now_.end() ? *arguments.changed[i] : now->second;
+      items += wire::encode_result(value, how, "a changed argument").bytes();
+    }
+    return wire::encode_list(1 + arguments.changed.size(), items);
+  }
+
+private:
+  std::map<std::size_t, tw_value> now_;
+};
 
 }  // namespace tracewire::daemon

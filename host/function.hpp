@@ -21,7 +21,9 @@
 
 namespace tracewire::host {
 
+class Caller;
 class Function;
+class Instrument;
 
 // The outcome of a call: one of the two is null. The views last until it returns.
 using Reply = std::function<void(const tw_value* error, const tw_value* result)>;
@@ -51,6 +53,24 @@ public:
   [[nodiscard]] virtual bool ended() const = 0;
   // Whether the caller gave up or ran out of time. Never for a function that is not interruptible.
   [[nodiscard]] virtual bool stop_requested() const = 0;
+  // The same whatever the function, for what can stop between two runs of it.
+  [[nodiscard]] virtual bool given_up() const { return stop_requested(); }
+
+  // Any thread. Null if the call is no client's, as while a service starts.
+  [[nodiscard]] virtual std::shared_ptr<Caller> caller() const { return nullptr; }
+
+  // Whether the result, and what change() is given, may hold TW_OBJECTs. Each is retained, and is
+  // released on the serving thread with no lock held. It comes back as the same tw_object.
+  [[nodiscard]] virtual bool keeps_objects() const { return false; }
+  // The addresses of those views among the arguments, at any depth, that the caller wants back.
+  [[nodiscard]] virtual Arguments changed() const { return {}; }
+  // Before finish(), until which the view must last: what changed()[index] has become. Without it,
+  // the argument goes back as it lies, which is right for a tensor or object changed in place.
+  virtual void change(std::size_t /*index*/, const tw_value& /*now*/) {}
+
+  // Null unless the call has the option `debug`. Takes text and a prompt, as docs/protocol.md says,
+  // and is valid until the call ends.
+  [[nodiscard]] virtual const tw_callback* terminal() { return nullptr; }
 };
 
 // The part of a call that goes on after Function::start() has returned: a stream, or a coroutine.
@@ -81,6 +101,19 @@ struct Traits {
   bool stream = false;
   bool async = false;
   bool interruptible = true;
+  bool required = false;  // Instruments cannot veto it.
+};
+
+// The clock of a timed call.
+class Laps {
+public:
+  virtual ~Laps() = default;
+
+  // How often to run the function between start() and stop(); 0 at the end. May sleep or fail the
+  // call, so hold no interpreter lock.
+  virtual std::uint64_t next() = 0;
+  virtual void start() = 0;
+  virtual void stop() = 0;
 };
 
 class Function {
@@ -95,6 +128,11 @@ public:
   virtual std::unique_ptr<Task> start(const std::shared_ptr<Call>& call,
                                       const Arguments& arguments) const = 0;
 
+  // In place of start(), for a plain function: converts the arguments once, runs the laps and drops
+  // the results. Ends the call only to fail it. Never throws.
+  virtual void repeat(const std::shared_ptr<Call>& call, const Arguments& arguments,
+                      Laps& laps) const;
+
   // As `tw.functions` gives it.
   [[nodiscard]] Value describe() const;
 
@@ -102,14 +140,25 @@ public:
   const Signature signature;
 };
 
-// Filled while loading and only read afterwards.
+// What a set of files defines. One thread at a time.
 class Table {
 public:
+  // Throws a wire::Failure.
+  using MakeInstrument = std::function<std::unique_ptr<Instrument>()>;
+
   // Throws a wire::Failure that names `origin` and the earlier one if the name is taken, or if it
   // starts with `tw.` or has a `/`.
   void add(std::unique_ptr<Function> function, const std::string& origin);
+  // These two throw likewise if the name, `probe.Guard`, or the suffix, `.onnx`, is taken.
+  void add_instrument(const std::string& name, MakeInstrument make, const std::string& origin);
+  void add_loader(const std::string& suffix, const std::string& origin);
+
   [[nodiscard]] const Function* find(std::string_view name) const;
+  // The functions, and then the loaders as daemon/contract.hpp has them.
   [[nodiscard]] Value::List describe() const;
+  [[nodiscard]] const auto& instruments() const { return instruments_; }
+  // Throws as add() would if `other` has a function of the same name as one here.
+  void check_apart_from(const Table& other) const;
 
 private:
   struct Entry {
@@ -117,6 +166,8 @@ private:
     std::string origin;
   };
   std::map<std::string, Entry, std::less<>> entries_;
+  std::map<std::string, MakeInstrument> instruments_;
+  std::map<std::string, std::string> loaders_;  // The origin of each suffix.
 };
 
 // What the serving process does for its functions. Any thread may call; nothing throws.
@@ -140,6 +191,11 @@ public:
 
   // The innermost call whose start() or resume() is on this thread's stack, if any.
   [[nodiscard]] virtual Call* running() const = 0;
+  // The caller of `parent`, which is found as for call() if it is null. May be null.
+  [[nodiscard]] virtual std::shared_ptr<Caller> caller(Call* parent) {
+    if (!parent) parent = running();
+    return parent ? parent->caller() : nullptr;
+  }
 
   // While a caller watches the output: returns once the daemon has read all that was written to
   // standard output and standard error. Call it around a write to standard error, to keep the
@@ -154,6 +210,18 @@ public:
 
   // Adds the file's functions. Throws a wire::Failure with the error that importing it raised.
   virtual void load(const std::string& path, Table& table) = 0;
+
+  // Fills an empty table with the functions `name.…` of a file or package folder; if `loader` is a
+  // suffix, with those that the loader for it makes of the file. It runs within `call`, which may
+  // be asked to stop, and does not end it. Throws a wire::Failure, and then an earlier module of
+  // that name goes on as it was. A table is destroyed on the serving thread, with no lock held,
+  // once it is replaced and its calls have ended.
+  virtual void load_module(const std::shared_ptr<Call>& call, const std::string& name,
+                           const std::string& path, const std::string& loader, Table& table);
+
+  // Runs the debugger on the frames that were kept for this error, at call->terminal(), and ends
+  // the call. Never throws.
+  virtual void debug(const std::shared_ptr<Call>& call, const std::string& error_id);
 
   // On the serving thread, in place of poll(): lets coroutines run until one of `fds` is ready, or
   // for one turn if not `block`. Sets no `revents`. Returns false at once, and cheaply, if there

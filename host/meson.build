@@ -9,6 +9,7 @@ host_include = include_directories('include')
 elf_deps = [dependency('libdw'), dependency('libelf'), cpp.find_library('dl', required: false)]
 host_lib = static_library(
   'host',
+  'caller.cpp', 'measure.cpp',
   'call_stack.cpp', 'crash.cpp', 'elf_file.cpp', 'function.cpp', 'hooks.cpp', 'libcxx_bridge.cpp',
   'live_stack.cpp', 'loader.cpp', 'names.cpp', 'native_error.cpp', 'native_function.cpp',
   'stream_task.cpp', 'symbolizer.cpp', 'unwind.cpp',

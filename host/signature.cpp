@@ -164,10 +164,13 @@ struct Signature::Compiled {
   bool keywords = false;
 };
 
-Signature::Signature(std::string function_name, Value description) {
+Signature::Signature(std::string function_name, Value description, std::string_view own_tag) {
   const std::string prefix = function_name + ": its signature makes no sense: ";
   try {
-    compiled_ = std::make_shared<Compiled>(std::move(function_name), std::move(description));
+    auto compiled = std::make_shared<Compiled>(std::move(function_name), std::move(description));
+    compiled->returns.admit(own_tag);
+    for (Parameter& parameter : compiled->parameters) parameter.type.admit(own_tag);
+    compiled_ = std::move(compiled);
   } catch (const std::invalid_argument& problem) {
     throw wire::Failure(wire::own_error("ArgumentError", prefix + problem.what()));
   }

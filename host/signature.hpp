@@ -18,8 +18,8 @@ using Arguments = std::span<const tw_value* const>;
 class Signature {
 public:
   // `description` has `parameters` and `returns`, as in docs/protocol.md. Throws a wire::Failure if
-  // it makes no sense.
-  Signature(std::string function_name, Value description);
+  // it makes no sense. An object with the tag `own_tag` may stand for a callable or a record.
+  Signature(std::string function_name, Value description, std::string_view own_tag = {});
 
   // Both throw a wire::Failure, an ArgumentError or ReturnError that starts with the function's
   // name. `args` is a list and `kwargs` a map with string keys. `what` is "result" or "item 3".

@@ -21,7 +21,8 @@ constexpr std::pair<std::string_view, Kind> kinds[] = {
     {"str", Kind::string},      {"bytes", Kind::bytes},      {"device", Kind::device},
     {"tensor", Kind::tensor},   {"list", Kind::list},        {"callable", Kind::callable},
     {"tuple", Kind::tuple},     {"map", Kind::map},          {"union", Kind::one_of},
-    {"literal", Kind::literal}, {"enum", Kind::enumeration}, {"record", Kind::record}};
+    {"literal", Kind::literal}, {"enum", Kind::enumeration}, {"record", Kind::record},
+    {"object", Kind::object}};
 
 // The least magnitude that rounds to infinity as a float32.
 constexpr double beyond_float32 = 0x1.ffffffp127;
@@ -194,12 +195,22 @@ Type::Node::Node(const Value& description) {
         parts.emplace_back(field["type"]);
       }
       break;
+    case Kind::object:
+      name = description["name"].text();
+      tag = description["tag"].text();
+      break;
     default:
       break;
   }
 }
 
+void Type::Node::admit(std::string_view own_tag) {
+  if (kind == Kind::callable || kind == Kind::record) tag = own_tag;
+  for (Node& part : parts) part.admit(own_tag);
+}
+
 bool Type::Node::fits(const tw_value& value, bool exactly) const {
+  if (value.kind == TW_OBJECT && !tag.empty()) return tag == value.as.object->tag;
   switch (kind) {
     case Kind::any:
       return true;
@@ -243,6 +254,8 @@ bool Type::Node::fits(const tw_value& value, bool exactly) const {
                          [&](const Value& known) { return equals(known, value); });
     case Kind::record:
       return value.kind == TW_MAP && fits_record(*this, value, exactly);
+    case Kind::object:
+      return value.kind == TW_OBJECT;
   }
   return false;
 }

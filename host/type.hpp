@@ -30,7 +30,8 @@ struct Type::Node {
     one_of,
     literal,
     enumeration,
-    record
+    record,
+    object
   };
   struct Field {
     std::string name;
@@ -40,6 +41,9 @@ struct Type::Node {
   // Throws std::invalid_argument if the description makes no sense.
   explicit Node(const Value& description);
 
+  // Lets objects with this tag fit each callable and record in it.
+  void admit(std::string_view own_tag);
+
   // Allocates nothing, so that a good value costs only its walk.
   [[nodiscard]] bool fits(const tw_value& value, bool exactly = false) const;
   // Why a value does not fit, to follow its name: `[3]: expected float, got str "x"`.
@@ -48,7 +52,9 @@ struct Type::Node {
   [[nodiscard]] std::string text(bool widths) const;
 
   Kind kind = Kind::any;
-  std::string name;  // Of an enum or record; a tensor's dtype.
+  std::string name;  // Of an enum, record or object; a tensor's dtype.
+  std::string
+      tag;  // Of the objects that fit, as in tw_object. Empty: all for an object, else none.
   // The item type, the key and value types, a tuple's items, a union's options, the fields' types.
   std::vector<Node> parts;
   std::vector<Field> fields;

@@ -217,6 +217,7 @@ std::string Type::Node::text(bool widths) const {
       return joined(values, " | ", literal_text);
     case Kind::enumeration:
     case Kind::record:
+    case Kind::object:
       return name;
   }
   return "any";
@@ -227,6 +228,11 @@ std::string Type::Node::mismatch(const tw_value& value) const {
   if (kind == Kind::enumeration) {
     const std::span<const Value> names(values.data(), values.size() / 2);
     return refusal(fmt::format("{} ({})", name, joined(names, ", ", literal_text)), value);
+  }
+  if (kind == Kind::object) {
+    const bool namesake = value.kind == TW_OBJECT && name == value.as.object->type;
+    return refusal("a ref to an object of the type " + name, value) +
+           (namesake ? " that another plugin, or an earlier build of this one, made" : "");
   }
   if (!resembles(*this, value)) return refusal(text(false), value);
   switch (kind) {

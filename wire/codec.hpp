@@ -52,6 +52,11 @@ struct Decoding {
   Limits limits{};
   // The callback with this index. Where it is empty, a callback is refused.
   std::function<tw_callback(std::uint32_t)> callback{};
+  // The object with this handle and type, which must last as long as the arena; may throw a
+  // Refusal. Where it is empty, an object is refused.
+  std::function<const tw_object*(std::uint64_t, std::string_view, Arena&)> object{};
+  // How many of the arguments, at any depth, stand as `[change mark, value]`.
+  std::uint32_t changed = 0;
 };
 
 // Decoded values, with the memory that their views point to.
@@ -59,6 +64,7 @@ struct Document {
   Buffer bytes;
   Arena arena;
   tw_value root{};
+  std::vector<const tw_value*> changed{};  // Where in `root` the value of each change mark lies.
 };
 
 // The root is a list of two: the arguments, a list, and the keywords, a map with string keys.

@@ -6,6 +6,8 @@
 #include "wire/extension.hpp"
 #include "wire/token.hpp"
 
+#include <algorithm>
+
 namespace tracewire::wire {
 namespace {
 
@@ -58,6 +60,9 @@ public:
   }
 
   void expect_end() const {
+    if (const auto& marked = document_.changed;
+        marked.size() != how_.changed || std::count(marked.begin(), marked.end(), nullptr) > 0)
+      throw Refusal{fmt::format("expected {} values with change marks", how_.changed)};
     if (!cursor_.rest().empty())
       throw Refusal{fmt::format("{} stray bytes follow the value", cursor_.rest().size())};
   }
@@ -77,6 +82,22 @@ private:
     return true;
   }
 
+  // Steps into `[change mark, value]`, if that comes next, and notes where the value will lie.
+  void take_change_mark(const tw_value& place) {
+    Cursor ahead = cursor_;
+    if (const Token pair = ahead.next(); pair.type != Type::array || pair.number != 2) return;
+    const Token mark = ahead.next();
+    std::uint64_t index = 0;
+    if (mark.type != Type::ext || mark.ext != change_mark || mark.number != sizeof index) return;
+    std::memcpy(&index, ahead.take(sizeof index).data(), sizeof index);
+    auto& marked = document_.changed;
+    if (how_.changed <= document_.bytes.size() / sizeof index) marked.resize(how_.changed);
+    if (index >= marked.size() || marked[static_cast<std::size_t>(index)])
+      throw Refusal{fmt::format("the change mark {} is out of range or stands twice", index)};
+    marked[static_cast<std::size_t>(index)] = &place;
+    cursor_ = ahead;
+  }
+
   tw_value read_items(const Token& token, std::uint64_t depth, bool arguments) {
     const bool map = token.type == Type::map;
     const bool tuple = !map && token.number > 0 && take_tuple_mark();
@@ -90,6 +111,7 @@ private:
     std::size_t i = 0;
     try {
       for (; i < count; ++i) {
+        if (how_.changed > 0) take_change_mark(items[i]);
         items[i] = read(depth);
         if (arguments && map && i % 2 == 0 && items[i].kind != TW_STRING)
           throw Refusal{"a keyword is a string, not " + describe(items[i])};
@@ -116,6 +138,11 @@ private:
       std::uint32_t index = 0;
       std::memcpy(&index, payload.data(), sizeof index);
       return callback_view(&(*arena_.allocate<tw_callback>(1) = how_.callback(index)));
+    }
+    if (std::uint64_t handle = 0; type == object_ext && payload.size() >= sizeof handle) {
+      std::memcpy(&handle, payload.data(), sizeof handle);
+      if (how_.object)
+        return object_view(how_.object(handle, payload.substr(sizeof handle), arena_));
     }
     throw Refusal{
         fmt::format("msgpack extension {} with {} bytes is no value", type, payload.size())};

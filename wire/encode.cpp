@@ -177,7 +177,10 @@ private:
 
   void put_numbered(const tw_value& value, const decltype(Encoding::ref)& number_of, Extension type,
                     std::string_view text) {
-    if (!number_of) throw Refusal{"cannot send " + describe(value)};
+    if (!number_of)
+      throw Refusal{
+          "cannot send " + describe(value) +
+          (type == object_ext ? "; it can stay on the board, as the result of submit()" : "")};
     const std::uint64_t number = out_ ? number_of(value) : 0;
     msgpack_pack_ext(&packer_, sizeof number + text.size(), type);
     msgpack_pack_ext_body(&packer_, &number, sizeof number);

@@ -185,6 +185,12 @@ struct ValueAccess {
       case TW_TENSOR:
         value.held_ = Value::Array{own(*view.as.tensor)};
         return value;
+      case TW_OBJECT:
+        throw std::invalid_argument(
+            std::string("a tracewire::Value cannot hold an object of the type ") +
+            view.as.object->type);
+      case TW_REF:
+        throw std::invalid_argument("a tracewire::Value cannot hold a ref");
       default:
         throw std::invalid_argument("a tracewire::Value cannot hold a callback");
     }

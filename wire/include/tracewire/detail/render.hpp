@@ -211,11 +211,4 @@ inline std::string render_error(const Value& frame) {
   return renderer.finish();
 }
 
-// A list of frames, as they stand in a trace.
-inline std::string render_stack(const Value& frames) {
-  Renderer renderer(frames);
-  renderer.stack(frames);
-  return renderer.finish();
-}
-
 }  // namespace tracewire::detail

@@ -169,6 +169,17 @@ inline tw_value callback_view(const tw_callback* callback) {
   view.as.callback = callback;
   return view;
 }
+inline tw_value object_view(const tw_object* object) {
+  tw_value view = view_of(TW_OBJECT);
+  view.as.object = object;
+  return view;
+}
+// `ref` is for whoever encodes it, as `as.object->self`. `changed` if the call changes it.
+inline tw_value ref_view(void* ref, bool changed, Arena& arena) {
+  tw_value view = view_of(TW_REF, changed ? 1 : 0);
+  view.as.object = &(*arena.allocate<tw_object>(1) = {ref, nullptr, "ref", "ref"});
+  return view;
+}
 
 inline std::string_view text_of(const tw_value& view) { return {view.as.data, view.size}; }
 inline bool is_sequence(const tw_value& view) {

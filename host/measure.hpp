@@ -1,0 +1,16 @@
+// host/measure.hpp: the option `time`, which runs a function many times and tells how long it took.
+#pragma once
+
+#include "host/function.hpp"
+
+#include <optional>
+
+namespace tracewire::host {
+
+// Call it in place of Function::start(). `settings` is wire::Options::time. Gives
+// `{number, samples}` and leaves the call open, or fails the call and gives nil. `most_seconds`
+// bounds the whole, for a thread that others wait for. Never throws.
+Value measure(const std::shared_ptr<Call>& call, const Arguments& arguments,
+              std::string_view settings, std::optional<unsigned> most_seconds = {});
+
+}  // namespace tracewire::host
