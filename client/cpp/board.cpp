@@ -197,6 +197,12 @@ std::unique_ptr<detail::ItemSource> Board::open_stream(std::string_view name,
 
 void Board::close() const { handle_->session()->close(); }
 
+Board Board::own() const {
+  Board board = *this;
+  sdk::edit(board.handle_).own = true;
+  return board;
+}
+
 void Board::set_timeout(double seconds) {
   sdk::check_seconds("timeout", seconds);
   sdk::edit(handle_).timeout = seconds;

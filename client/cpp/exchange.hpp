@@ -34,6 +34,7 @@ using OutputSink = std::function<void(int fd, std::string_view bytes)>;
 struct Settings {
   double timeout = std::numeric_limits<double>::infinity();
   bool output = false;
+  bool own = false;                        // See Board::own().
   std::shared_ptr<const OutputSink> sink;  // Null: this process's own standard streams.
   std::shared_ptr<Cancellation> cancellation;
 };

@@ -1,7 +1,12 @@
 sdk_include = include_directories('include')
 sdk_lib = shared_library(
   'tracewire',
-  'board.cpp', 'dial.cpp', 'exchange.cpp', 'link.cpp', 'session.cpp', 'socket.cpp',
+  'board.cpp',
+  'dial.cpp',
+  'exchange.cpp',
+  'link.cpp',
+  'session.cpp',
+  'socket.cpp',
   include_directories: sdk_include,
   dependencies: [net_dep, signature_dep, threads_dep],
   gnu_symbol_visibility: 'inlineshidden',

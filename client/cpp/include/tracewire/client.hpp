@@ -153,6 +153,36 @@ public:
     return all;
   }
 
+  // Copies a file or folder into the workspace, by default under its base name, and gives its name
+  // there. What fails on this side throws std::system_error.
+  std::string upload(const std::string& local, std::string_view remote = {}) const {
+    detail::Outcome<std::string> outcome("tw.upload_begin");
+    own().send_files(local, remote, outcome.reply());
+    return outcome.take();
+  }
+  void download(std::string_view remote, const std::string& local) const {
+    detail::Outcome<void> outcome("tw.download_begin");
+    own().fetch_files(remote, local, outcome.reply());
+    outcome.take();
+  }
+  [[nodiscard]] std::vector<std::string> listdir(std::string_view remote = {}) const {
+    std::vector<std::string> names;
+    const Value entries = own().call("tw.listdir", remote);
+    for (const Value& entry : entries.items()) names.push_back(entry["name"].text());
+    return names;
+  }
+  void remove(std::string_view remote) const { own().call("tw.remove", remote); }
+
+  // Installs a service that survives restarts. Gives a map of `service`, `version` and `functions`,
+  // as rollback() does.
+  Value deploy(const std::string& local, std::string_view name = {}) const {
+    Value::Map options;
+    if (!name.empty()) options.emplace_back("service", name);
+    return own().call("tw.deploy", upload(local), Value(std::move(options)));
+  }
+  Value rollback(std::string_view name) const { return own().call("tw.rollback", name); }
+  void undeploy(std::string_view name) const { own().call("tw.undeploy", name); }
+
   // Closes the connection for good, for every copy. Open and later calls throw TransportError.
   void close() const;
 
@@ -169,6 +199,10 @@ private:
   std::unique_ptr<detail::ItemSource> open_stream(std::string_view name,
                                                   const detail::Packed& arguments,
                                                   tw_reply reply) const;
+  void send_files(const std::string& local, std::string_view remote, tw_reply reply) const;
+  void fetch_files(std::string_view remote, const std::string& local, tw_reply reply) const;
+  // For the SDK's own calls: instruments do not see them, and a daemon too old for them is refused.
+  [[nodiscard]] Board own() const;
   void set_timeout(double seconds);
   void set_output(bool wanted, const std::function<void(int, std::string_view)>& sink);
   void set_canceller(const Canceller& canceller);
