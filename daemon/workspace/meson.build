@@ -1,1 +1,15 @@
-workspace_sources = []
+# The daemon links no Python, so it is told which one its workers embed.
+python_version = 'nullptr'
+if get_option('python').allowed()
+  python_version = cpp.get_define(
+    'PY_VERSION',
+    prefix: '#include <patchlevel.h>',
+    dependencies: python_dep,
+  )
+endif
+configure_file(output: 'python_version.h', configuration: {'TRACEWIRE_PYTHON_VERSION': python_version})
+
+workspace_sources = files(
+  'disk.cpp', 'lane.cpp', 'machine.cpp', 'methods.cpp', 'storage.cpp', 'transfers.cpp',
+  'workspace.cpp', 'workspaces.cpp',
+)

@@ -1,0 +1,44 @@
+// daemon/workspace/lane.hpp: disk work that runs off the loop, one job at a time and in order.
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <memory>
+#include <mutex>
+
+#include "daemon/workspace/disk.hpp"
+
+namespace tracewire::daemon {
+
+// For the loop's thread. To destroy it is to stop the running job, wait for it, and drop the rest.
+class Lane {
+public:
+  using Work = std::function<Value(const disk::Stop&)>;  // On another thread.
+  using Done =
+      std::function<void(const Value& error, const Value& result)>;  // May destroy the lane.
+
+  explicit Lane(Loop& loop) : loop_(loop) {}
+  Lane(const Lane&) = delete;
+  Lane& operator=(const Lane&) = delete;
+  ~Lane();
+
+  // Gives the job's Stop. A job that is stopped before its turn does not run, and is Cancelled.
+  std::shared_ptr<disk::Stop> add(Work work, Done done);
+
+private:
+  struct Job {
+    Work work;
+    Done done;
+    disk::Stop stop = false;
+    std::mutex running;
+    bool dropped = false;  // With its lane.
+    Value error;
+    Value result;
+  };
+  void run_first();
+
+  Loop& loop_;
+  std::deque<std::shared_ptr<Job>> jobs_;
+};
+
+}  // namespace tracewire::daemon

@@ -1,0 +1,81 @@
+#include "daemon/workspace/machine.hpp"
+
+#include <sched.h>
+#include <sys/utsname.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <fstream>
+#include <sstream>
+
+#include "daemon/workspace/python_version.h"
+
+namespace tracewire::daemon {
+namespace {
+
+std::string stripped(const std::string& text) {
+  constexpr std::string_view blanks(" \t\"\0", 4);
+  const std::size_t first = text.find_first_not_of(blanks);
+  return first == std::string::npos ? ""
+                                    : text.substr(first, text.find_last_not_of(blanks) + 1 - first);
+}
+
+// From the first line of the form `key: value`; nil if there is none.
+Value field_in(const char* path, std::string_view key, char separator = ':') {
+  std::ifstream file(path);
+  for (std::string line; std::getline(file, line);)
+    if (const std::size_t at = line.find(separator);
+        at != std::string::npos && stripped(line.substr(0, at)) == key)
+      return stripped(line.substr(at + 1));
+  return {};
+}
+
+// A 64-bit ARM kernel names no model of CPU, but the device tree names the board.
+Value cpu_name(const char* architecture) {
+  for (const char* key : {"model name", "Model", "Hardware", "cpu model", "uarch"})
+    if (Value name = field_in("/proc/cpuinfo", key); !name.text().empty()) return name;
+  std::string model;
+  std::getline(std::ifstream("/proc/device-tree/model"), model, '\0');
+  return model.empty() ? architecture : model;
+}
+
+Value memory_bytes(std::string_view key) {
+  const Value kibibytes = field_in("/proc/meminfo", key);
+  if (kibibytes.is_nil()) return {};
+  return std::strtoull(kibibytes.text().c_str(), nullptr, 10) * 1024;
+}
+
+long usable_cores() {
+  cpu_set_t allowed;
+  return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed)
+                                                             : sysconf(_SC_NPROCESSORS_ONLN);
+}
+
+Value compiler_on(const std::string& search_path) {
+  for (const char* name : {"/c++", "/g++", "/clang++"}) {
+    std::istringstream folders(search_path);
+    for (std::string folder; std::getline(folders, folder, ':');)
+      if (access((folder + name).c_str(), X_OK) == 0) return folder + name;
+  }
+  return {};
+}
+
+}  // namespace
+
+Value describe_machine(const std::string& host, const std::string& search_path) {
+  utsname kernel{};
+  uname(&kernel);
+  return Value::Map{{"host", host},
+                    {"architecture", kernel.machine},
+                    {"cpu", cpu_name(kernel.machine)},
+                    {"cores", usable_cores()},
+                    {"memory", memory_bytes("MemTotal")},
+                    {"memory_available", memory_bytes("MemAvailable")},
+                    {"kernel", kernel.release},
+                    {"system", field_in("/etc/os-release", "PRETTY_NAME", '=')},
+                    {"python", TRACEWIRE_PYTHON_VERSION},
+                    {"software", TRACEWIRE_VERSION},
+                    {"compiler", compiler_on(search_path)}};
+}
+
+}  // namespace tracewire::daemon

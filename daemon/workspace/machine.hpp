@@ -1,0 +1,13 @@
+// daemon/workspace/machine.hpp: what this board is, for `tw.info`.
+#pragma once
+
+#include <tracewire/value.hpp>
+
+#include <string>
+
+namespace tracewire::daemon {
+
+// Reads files, so it is not for the loop's thread. `search_path` is the workers' PATH.
+Value describe_machine(const std::string& host, const std::string& search_path);
+
+}  // namespace tracewire::daemon

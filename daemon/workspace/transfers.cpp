@@ -1,0 +1,286 @@
+#include "daemon/workspace/transfers.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdio>
+#include <set>
+
+namespace tracewire::daemon {
+namespace {
+
+constexpr std::size_t most_entries = 200'000;
+constexpr std::int64_t most_file_bytes = std::int64_t{1} << 44U;  // So that no sum overflows.
+constexpr std::int64_t most_read_bytes = std::int64_t{4} << 20U;
+constexpr const char* staged_leaf = "new";
+
+disk::Name staged(const disk::Name& path) { return disk::Name(staged_leaf) / path; }
+
+void check_entries(std::size_t count) {
+  if (count > most_entries)
+    throw wire::Failure(wire::own_error(
+        "LimitExceeded", fmt::format("one transfer has at most {} files and folders", most_entries),
+        {{"limit", most_entries}}));
+}
+
+void check_room(const Fd& stage, std::uint64_t bytes, std::string_view shown) {
+  struct statvfs volume {};
+  if (fstatvfs(stage.get(), &volume) < 0 || volume.f_blocks == 0) return;
+  const std::uint64_t blocks = geteuid() == 0 ? volume.f_bfree : volume.f_bavail;
+  if (const std::uint64_t room = blocks * volume.f_frsize; bytes > room)
+    disk::fail(ENOSPC, shown,
+               fmt::format("No space left on device ({} bytes needed, {} free)", bytes, room));
+}
+
+}  // namespace
+
+Manifest Manifest::parse(const Value& given) {
+  Manifest manifest;
+  manifest.folder = given["folder"].is_true();
+  check_entries(given["files"].items().size() + given["folders"].items().size());
+  std::set<std::string> seen;
+  const auto path_in = [&](const Value& text) {
+    disk::Name path(text.text());
+    if (text.kind() != Value::Kind::string || path.empty() == manifest.folder)
+      disk::refuse("in a manifest, a lone file's path is \"\", and no other path is");
+    if (!seen.insert(path.text()).second)
+      disk::refuse(fmt::format("the manifest has '{}' twice", path.text()));
+    return path;
+  };
+  for (const Value& file : given["files"].items()) {
+    const std::int64_t size = file["size"].integer(-1);
+    const std::string& sum = file["sha256"].text();
+    if (size < 0 || size > most_file_bytes || sum.size() != 64 ||
+        sum.find_first_not_of("0123456789abcdef") != std::string::npos)
+      disk::refuse("each file of a manifest needs a size, and a sha256 in lower-case hex");
+    manifest.files.push_back({path_in(file["path"]), static_cast<std::uint64_t>(size), sum,
+                              file["executable"].is_true()});
+  }
+  for (const Value& folder : given["folders"].items()) manifest.folders.push_back(path_in(folder));
+  if (!manifest.folder && manifest.files.empty())
+    disk::refuse("a manifest that is no folder's has exactly one file");
+  return manifest;
+}
+
+Value Manifest::describe() const {
+  Value::List file_list;
+  for (const File& file : files)
+    file_list.emplace_back(Value::Map{{"path", file.path.text()},
+                                      {"size", file.size},
+                                      {"sha256", file.sha256},
+                                      {"executable", file.executable}});
+  Value::List folder_list;
+  for (const disk::Name& path : folders) folder_list.emplace_back(path.text());
+  return Value::Map{
+      {"folder", folder}, {"files", std::move(file_list)}, {"folders", std::move(folder_list)}};
+}
+
+std::uint64_t Manifest::size() const {
+  std::uint64_t total = 0;
+  for (const File& file : files) total += file.size;
+  return total;
+}
+
+std::size_t Manifest::checked_index(std::int64_t index) const {
+  if (index < 0 || static_cast<std::uint64_t>(index) >= files.size())
+    disk::refuse(
+        fmt::format("there is no file {} among the {} of the manifest", index, files.size()));
+  return static_cast<std::size_t>(index);
+}
+
+Upload::Upload(Storage& storage, const disk::Making& making, const Fd& root, disk::Name name,
+               Manifest wanted, const disk::Stop& stop)
+    : making_(making),
+      name_(std::move(name)),
+      wanted_(std::move(wanted)),
+      size_(wanted_.size()),
+      progress_(wanted_.files.size()) {
+  check_target(root);
+  const Fd stage = staging_.emplace(storage).open();
+  const disk::Making unsynced{.owner = making_.owner};
+  if (wanted_.folder) (void)unsynced.folder(stage, staged({}), name_.text());
+  for (const disk::Name& path : wanted_.folders)
+    (void)unsynced.folder(stage, staged(path), (name_ / path).text());
+
+  std::uint64_t to_come = 0;
+  for (std::size_t index = 0; index < progress_.size(); ++index) {
+    const Manifest::File& file = wanted_.files[index];
+    const std::string shown = (name_ / file.path).text();
+    const Fd folder = unsynced.folder(stage, staged(file.path).parent(), shown);
+    if (reuse(root, folder, index, stop)) continue;
+    (void)unsynced.file(folder, staged(file.path).leaf(), file.executable, shown);
+    progress_[index].missing = file.size > 0;
+    to_come += file.size;
+  }
+  check_room(stage, to_come, name_.text());
+}
+
+// A slip of the hand must not put one file in the place of a whole folder.
+void Upload::check_target(const Fd& root) const {
+  const auto old = disk::look_up(root, name_, name_.text());
+  if (!old) return;
+  disk::check_ordinary(*old, name_.text());
+  if (S_ISDIR(old->st_mode) != wanted_.folder)
+    disk::fail(wanted_.folder ? ENOTDIR : EISDIR, name_.text());
+}
+
+bool Upload::reuse(const Fd& root, const Fd& folder, std::size_t index, const disk::Stop& stop) {
+  const Manifest::File& file = wanted_.files[index];
+  const disk::Name name = name_ / file.path;
+  const std::string& shown = name.text();
+  Fd old;
+  Fd old_folder;
+  disk::failure_of([&] {  // What cannot be read is sent again.
+    if (!disk::look_up(root, name, shown)) return;
+    old_folder = disk::open_folder(root, name.parent(), shown);
+    old = disk::open_file(root, name, O_RDONLY, shown);
+  });
+  if (!old) return false;
+  const disk::Stat status = disk::status_of(old, shown);
+  if (static_cast<std::uint64_t>(status.st_size) != file.size ||
+      disk::sha256_of(old, file.size, stop, shown) != file.sha256)
+    return false;
+
+  const std::string leaf = staged(file.path).leaf();
+  if (disk::is_executable(status) == file.executable &&
+      linkat(old_folder.get(), name.leaf().c_str(), folder.get(), leaf.c_str(), 0) == 0) {
+    progress_[index].shared = status;
+  } else {
+    disk::copy(old, making_.file(folder, leaf, file.executable, shown), file.size, stop, shown);
+  }
+  progress_[index].received = file.size;
+  progress_[index].sum.reset();
+  return true;
+}
+
+Value::List Upload::missing() const {
+  Value::List indices;
+  for (std::size_t index = 0; index < progress_.size(); ++index)
+    if (progress_[index].missing) indices.emplace_back(index);
+  return indices;
+}
+
+void Upload::write(std::int64_t index, std::int64_t offset, std::string_view bytes) {
+  if (!staging_) throw wire::Failure(failure_);
+  failure_ = disk::failure_of([&] {
+    const std::size_t place = wanted_.checked_index(index);
+    const Manifest::File& file = wanted_.files[place];
+    Progress& progress = progress_[place];
+    const std::string shown = (name_ / file.path).text();
+    const auto start = static_cast<std::uint64_t>(offset);
+    if (offset < 0 || start + bytes.size() > file.size)
+      disk::refuse(fmt::format("{} bytes at offset {} do not fit the {} of '{}'", bytes.size(),
+                               offset, file.size, shown));
+    if (bytes.empty()) return;
+    if (!progress.missing) disk::refuse(fmt::format("'{}' is not among the missing files", shown));
+    disk::write_at(disk::open_file(staging_->open(), staged(file.path), O_WRONLY, shown), start,
+                   bytes, shown);
+    if (start != progress.received) progress.sum.reset();
+    if (progress.sum) progress.sum->add(bytes);
+    progress.received += bytes.size();
+  });
+  if (failure_.is_nil()) return;
+  staging_.reset();
+  throw wire::Failure(failure_);
+}
+
+void Upload::verify(const Fd& stage, std::size_t index, const disk::Stop& stop) const {
+  const Manifest::File& file = wanted_.files[index];
+  const Progress& progress = progress_[index];
+  const std::string shown = (name_ / file.path).text();
+  if (progress.received < file.size)
+    disk::fail(EIO, shown,
+               fmt::format("Only {} of {} bytes have come", progress.received, file.size));
+  const Fd fd = disk::open_file(stage, staged(file.path), O_RDONLY, shown);
+  const disk::Stat now = disk::status_of(fd, shown);
+  const auto& then = progress.shared;
+  const bool untouched = then && now.st_ino == then->st_ino &&
+                         now.st_mtim.tv_sec == then->st_mtim.tv_sec &&
+                         now.st_mtim.tv_nsec == then->st_mtim.tv_nsec;
+  const std::string sum = untouched      ? file.sha256
+                          : progress.sum ? progress.sum->hex()
+                                         : disk::sha256_of(fd, file.size, stop, shown);
+  if (sum != file.sha256 || static_cast<std::uint64_t>(now.st_size) != file.size)
+    disk::fail(EIO, shown, "The checksum is wrong; the file changed, or was damaged on its way");
+  making_.sync(fd, shown);
+}
+
+void Upload::commit(const Fd& root, const disk::Stop& stop) {
+  if (!staging_) throw wire::Failure(failure_);
+  const Fd stage = staging_->open();
+  const std::string& shown = name_.text();
+  for (std::size_t index = 0; index < progress_.size(); ++index) verify(stage, index, stop);
+  if (wanted_.folder && making_.durable)
+    disk::walk(stage, {}, stop, [&](const disk::Name& path, const disk::Stat& status) {
+      if (S_ISDIR(status.st_mode)) making_.sync(disk::open_folder(stage, path, shown), shown);
+    });
+  check_target(root);
+  const Fd parent = making_.folder(root, name_.parent(), shown);
+  move_in(stage, parent);
+  making_.sync(parent, shown);
+}
+
+// What it replaces is left in the staging folder.
+void Upload::move_in(const Fd& stage, const Fd& parent) const {
+  const std::string leaf = name_.leaf();
+  const auto enter = [&] { return renameat(stage.get(), staged_leaf, parent.get(), leaf.c_str()); };
+  if (!wanted_.folder || !disk::look_up(parent, disk::Name(leaf), name_.text()))
+    return disk::check(enter(), name_.text());
+  if (renameat2(stage.get(), staged_leaf, parent.get(), leaf.c_str(), RENAME_EXCHANGE) == 0) return;
+  if (errno != EINVAL && errno != ENOSYS) disk::fail(errno, name_.text());
+
+  // NFS and FAT cannot exchange. There, the name is missing for a moment.
+  disk::check(renameat(parent.get(), leaf.c_str(), stage.get(), "old"), name_.text());
+  if (enter() == 0) return;
+  const int number = errno;
+  renameat(stage.get(), "old", parent.get(), leaf.c_str());
+  disk::fail(number, name_.text());
+}
+
+Download::Download(Fd root, disk::Name name, const disk::Stat& status, const disk::Stop& stop)
+    : name_(std::move(name)) {
+  const auto add_file = [&](const disk::Name& path) {
+    const disk::Name whole = name_ / path;
+    Fd file = disk::open_file(root, whole, O_RDONLY, whole.text());
+    const disk::Stat found = disk::status_of(file, whole.text());
+    const auto size = static_cast<std::uint64_t>(found.st_size);
+    manifest_.files.push_back(
+        {path, size, disk::sha256_of(file, size, stop, whole.text()), disk::is_executable(found)});
+    return file;
+  };
+  manifest_.folder = S_ISDIR(status.st_mode);
+  if (!manifest_.folder) {
+    held_ = add_file({});
+    return;
+  }
+  disk::walk(root, name_, stop, [&](const disk::Name& path, const disk::Stat& found) {
+    check_entries(manifest_.files.size() + manifest_.folders.size() + 1);
+    const std::string shown = (name_ / path).text();
+    disk::check_ordinary(found, shown);
+    if (wire::first_bad_byte(shown, false)) disk::fail(EILSEQ, shown, "The name is not UTF-8");
+    if (S_ISDIR(found.st_mode)) return manifest_.folders.push_back(path);
+    add_file(path);
+  });
+  held_ = std::move(root);
+}
+
+Value Download::read(std::int64_t index, std::int64_t offset, std::int64_t size) const {
+  const Manifest::File& file = manifest_.files[manifest_.checked_index(index)];
+  const disk::Name name = name_ / file.path;
+  const auto start = static_cast<std::uint64_t>(offset);
+  if (offset < 0 || start > file.size || size < 0 || size > most_read_bytes)
+    disk::refuse(fmt::format("expected an offset of up to {}, and a size of up to {}", file.size,
+                             most_read_bytes));
+  const auto wanted =
+      static_cast<std::size_t>(std::min(static_cast<std::uint64_t>(size), file.size - start));
+  const Fd inner = manifest_.folder ? disk::open_file(held_, name, O_RDONLY, name.text()) : Fd();
+  const std::string bytes = disk::read_at(inner ? inner : held_, start, wanted, name.text());
+  if (bytes.size() < wanted) disk::fail(EIO, name.text(), "The file changed during the download");
+  const auto* const first = reinterpret_cast<const std::byte*>(bytes.data());
+  return Bytes(first, first + bytes.size());
+}
+
+}  // namespace tracewire::daemon

@@ -1,0 +1,74 @@
+// daemon/workspace/transfers.hpp: a file or folder on its way into or out of a workspace.
+//
+// All of this blocks, and throws wire::Failure. `root` is the workspace's folder.
+#pragma once
+
+#include "daemon/workspace/storage.hpp"
+#include "net/sha256.hpp"
+
+namespace tracewire::daemon {
+
+struct Manifest {
+  struct File {
+    disk::Name path;
+    std::uint64_t size = 0;
+    std::string sha256;
+    bool executable = false;
+  };
+  static Manifest parse(const Value& given);
+  [[nodiscard]] Value describe() const;
+  [[nodiscard]] std::uint64_t size() const;
+  [[nodiscard]] std::size_t checked_index(std::int64_t index) const;
+
+  bool folder = false;
+  std::vector<File> files;
+  std::vector<disk::Name> folders;
+};
+
+// Grows outside the workspace, and enters it in one step. Its first failure is final.
+class Upload {
+public:
+  // Takes over those files under `name` that are already as wanted.
+  Upload(Storage& storage, const disk::Making& making, const Fd& root, disk::Name name,
+         Manifest wanted, const disk::Stop& stop);
+
+  [[nodiscard]] Value::List missing() const;
+  [[nodiscard]] std::uint64_t promised() const { return staging_ ? size_ : 0; }
+  void write(std::int64_t index, std::int64_t offset, std::string_view bytes);
+  void commit(const Fd& root, const disk::Stop& stop);
+
+private:
+  struct Progress {
+    bool missing = false;
+    std::uint64_t received = 0;
+    std::optional<net::Sha256> sum{std::in_place};  // Empty once a piece has come out of order.
+    std::optional<disk::Stat> shared;  // It is a second link to a file that a handler could change.
+  };
+  void check_target(const Fd& root) const;
+  bool reuse(const Fd& root, const Fd& folder, std::size_t index, const disk::Stop& stop);
+  void verify(const Fd& stage, std::size_t index, const disk::Stop& stop) const;
+  void move_in(const Fd& stage, const Fd& parent) const;
+
+  const disk::Making making_;
+  const disk::Name name_;
+  const Manifest wanted_;
+  const std::uint64_t size_;
+  std::vector<Progress> progress_;
+  std::optional<Staging> staging_;  // Empty after a failure.
+  Value failure_;
+};
+
+class Download {
+public:
+  Download(Fd root, disk::Name name, const disk::Stat& status, const disk::Stop& stop);
+
+  [[nodiscard]] const Manifest& manifest() const { return manifest_; }
+  [[nodiscard]] Value read(std::int64_t index, std::int64_t offset, std::int64_t size) const;
+
+private:
+  const disk::Name name_;
+  Manifest manifest_;
+  Fd held_;  // A lone file itself, so that it may be replaced meanwhile; else the workspace.
+};
+
+}  // namespace tracewire::daemon

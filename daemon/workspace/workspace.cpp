@@ -1,0 +1,175 @@
+#include "daemon/workspace/workspace.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <random>
+
+#include "daemon/workspace/transfers.hpp"
+
+namespace tracewire::daemon {
+namespace {
+
+constexpr std::ptrdiff_t most_transfers = 1024;
+// A count of the bytes in use is trusted for this many times as long as it took, so that many small
+// uploads do not each walk a large tree.
+constexpr int life_of_a_count = 10;
+
+}  // namespace
+
+Workspace::Workspace(Loop& loop, Storage& storage, disk::Name place, bool named)
+    : storage_(storage),
+      place_(std::move(place)),
+      named_(named),
+      making_{.durable = named && !storage.state.empty(), .owner = storage.owner},
+      lane(loop) {}
+
+Workspace::~Workspace() = default;
+
+std::string Workspace::base() const {
+  return making_.durable ? storage_.state : storage_.scratch();
+}
+
+Fd Workspace::open() const {
+  const mode_t mode = storage_.top_mode;
+  Fd root = making_.folder(storage_.make_way(base(), place_.parent()), disk::Name(place_.leaf()),
+                           path(), mode);
+  if ((disk::status_of(root, path()).st_mode & ALLPERMS) != mode) fchmod(root.get(), mode);
+  return root;
+}
+
+disk::Stat Workspace::existing(const disk::Name& name) const {
+  try {
+    return disk::existing(open(), name, name.text());
+  } catch (const wire::Failure& failure) {
+    Value error = failure.error();
+    if (named_ || filled_ || error["attributes"]["errno"].integer() != ENOENT) throw;
+    error.set("notes", Value::List{"Nothing has been uploaded on this connection, whose workspace "
+                                   "is private: the files of an earlier one were lost with it"});
+    throw wire::Failure(std::move(error));
+  }
+}
+
+Value Workspace::list(const disk::Name& name) const {
+  if (!S_ISDIR(existing(name).st_mode)) disk::fail(ENOTDIR, name.text());
+  Value::List entries;
+  for (const auto& [leaf, status] :
+       disk::entries_of(disk::open_folder(open(), name, name.text()), name.text()))
+    entries.emplace_back(
+        Value::Map{{"name", leaf},
+                   {"folder", S_ISDIR(status.st_mode)},
+                   {"size", S_ISREG(status.st_mode) ? status.st_size : 0},
+                   {"modified", static_cast<double>(status.st_mtim.tv_sec) +
+                                    static_cast<double>(status.st_mtim.tv_nsec) / 1e9}});
+  return entries;
+}
+
+void Workspace::remove(const disk::Name& name) {
+  if (name.empty()) disk::refuse("the workspace itself cannot be removed; name what is in it");
+  const Fd root = open();
+  const auto status = disk::look_up(root, name, name.text());
+  if (!status) (void)existing(name);
+  const Fd parent = disk::open_folder(root, name.parent(), name.text());
+  // A folder leaves in one step. On a full disk that may fail, and removing must still work.
+  if (status && S_ISDIR(status->st_mode))
+    disk::failure_of([&] {
+      const Staging bin(storage_);
+      renameat(parent.get(), name.leaf().c_str(), bin.open().get(), "removed");
+    });
+  disk::remove_tree(parent, name.leaf(), name.text());
+  making_.sync(parent, name.text());
+}
+
+void Workspace::check_quota(const Fd& root, const disk::Name& name, std::uint64_t size,
+                            std::uint64_t quota) {
+  std::uint64_t promised = 0;
+  for (const auto& [handle, open] : transfers_)
+    if (open.upload) promised += open.upload->promised();
+  const Clock::time_point start = Clock::now();
+  if (start < count_again_ && used_ + promised + size <= quota) return;
+
+  used_ = disk::size_of_tree(root, ".");
+  count_again_ = Clock::now() + (Clock::now() - start) * life_of_a_count;
+  const std::uint64_t replaced =
+      disk::look_up(root, name, name.text())
+          ? disk::size_of_tree(disk::open_folder(root, name.parent(), name.text()), name.leaf())
+          : 0;
+  const std::uint64_t total = used_ - std::min(replaced, used_) + promised + size;
+  if (total > quota)
+    throw wire::Failure(wire::limit_error(
+        fmt::format("with the {} bytes of '{}', the workspace would be over its quota with {}",
+                    size, name.text(), total),
+        "max_workspace_bytes", quota));
+}
+
+// Random, so that a client that has reconnected, even to a new daemon, cannot meet another's.
+std::int64_t Workspace::new_handle(std::uint64_t caller) const {
+  const auto own = [caller](const auto& entry) { return entry.second.caller == caller; };
+  if (std::count_if(transfers_.begin(), transfers_.end(), own) >= most_transfers)
+    throw wire::Failure(wire::own_error(
+        "Overloaded",
+        fmt::format("this connection has {} transfers open, which is the limit", most_transfers)));
+  std::random_device source;
+  return std::uniform_int_distribution<std::int64_t>(1, std::int64_t{1} << 52U)(source);
+}
+
+Value Workspace::begin_upload(std::uint64_t caller, const disk::Name& name, const Value& manifest,
+                              std::uint64_t quota, const disk::Stop& stop) {
+  if (name.empty()) disk::refuse("the name is empty; the workspace itself cannot be replaced");
+  const std::int64_t handle = new_handle(caller);
+  Manifest wanted = Manifest::parse(manifest);
+  const Fd root = open();
+  check_quota(root, name, wanted.size(), quota);
+  auto upload = std::make_unique<Upload>(storage_, making_, root, name, std::move(wanted), stop);
+  Value answer = Value::Map{{"upload", handle}, {"missing", upload->missing()}};
+  transfers_[handle] = {caller, std::move(upload), nullptr};
+  return answer;
+}
+
+Value Workspace::begin_download(std::uint64_t caller, const disk::Name& name,
+                                const disk::Stop& stop) {
+  const std::int64_t handle = new_handle(caller);
+  auto download = std::make_unique<Download>(open(), name, existing(name), stop);
+  Value answer = download->manifest().describe();
+  answer.set("download", handle);
+  transfers_[handle] = {caller, nullptr, std::move(download)};
+  return answer;
+}
+
+Workspace::Open& Workspace::opened(std::uint64_t caller, std::int64_t handle, bool upload) {
+  const auto found = transfers_.find(handle);
+  if (found == transfers_.end() || found->second.caller != caller ||
+      (found->second.upload != nullptr) != upload)
+    disk::refuse(fmt::format("there is no {} {}: it has ended, or was lost with its connection",
+                             upload ? "upload" : "download", handle));
+  return found->second;
+}
+
+Upload& Workspace::upload(std::uint64_t caller, std::int64_t handle) {
+  return *opened(caller, handle, true).upload;
+}
+
+Download& Workspace::download(std::uint64_t caller, std::int64_t handle) {
+  return *opened(caller, handle, false).download;
+}
+
+void Workspace::commit(std::uint64_t caller, std::int64_t handle, const disk::Stop& stop) {
+  const std::unique_ptr<Upload> upload = std::move(opened(caller, handle, true).upload);
+  transfers_.erase(handle);
+  used_ += upload->promised();
+  upload->commit(open(), stop);
+  filled_ = true;
+}
+
+void Workspace::end_transfer(std::uint64_t caller, std::int64_t handle) {
+  const auto found = transfers_.find(handle);
+  if (found != transfers_.end() && found->second.caller == caller) transfers_.erase(found);
+}
+
+void Workspace::leave(std::uint64_t caller) {
+  std::erase_if(transfers_, [caller](const auto& entry) { return entry.second.caller == caller; });
+  if (!named_) remove_or_log(base(), place_.text());
+}
+
+}  // namespace tracewire::daemon
