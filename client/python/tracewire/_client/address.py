@@ -11,8 +11,16 @@ from typing import Any, NamedTuple
 
 DEFAULT_PORT = 7411
 DEAD_LINK_SECONDS = 15
+SERVER_CLOSED = "the server closed the connection"
 
-_TCP = re.compile(r"tcp://(?:\[([0-9A-Fa-f:.]+(?:%[\w.-]+)?)\]|([\w.-]+))(?::([0-9]{1,5}))?/?")
+_IPV6 = r"\[([0-9A-Fa-f:.]+(?:%[\w.-]+)?)\]"
+_PORT = r"(?::([0-9]{1,5}))?"
+_TCP = re.compile(rf"(?:tcp|tls)://(?:{_IPV6}|([\w.-]+)){_PORT}/?")
+# ssh may put the user and the host into a ProxyCommand, which a shell reads.
+_SSH = re.compile(
+    rf"ssh://(?:([\w.+%@-]+)@)?(?:{_IPV6}|([\w.+%-]+)){_PORT}(/[^\x00-\x1f]*)?", re.ASCII
+)
+_FORMS = "tcp://HOST:PORT, tls://HOST:PORT, ssh://USER@HOST, unix:///PATH or the name of a login"
 
 Endpoint = tuple[int, Any]  # An address family, and an address in it.
 
@@ -25,19 +33,12 @@ class Address(NamedTuple):
 
     @classmethod
     def parse(cls, url: str) -> Address:
-        if not isinstance(url, str):
-            raise TypeError(f"a URL is a str, not {type(url).__name__}")
         if url.startswith("unix://") and len(url) > len("unix://") and "\0" not in url:
             return cls(url[len("unix://") :], None)
         match = _TCP.fullmatch(url)
         if not match:
-            raise ValueError(
-                f"bad URL {url!r}: expected tcp://HOST:PORT, tcp://[IPV6]:PORT or unix:///PATH"
-            )
-        port = int(match[3] or DEFAULT_PORT)
-        if not 0 < port < 2**16:
-            raise ValueError(f"bad URL {url!r}: a port is a number from 1 to 65535")
-        return cls(match[1] or match[2], port)
+            raise bad_url(url, f"expected {_FORMS}; an IPv6 address stands in brackets")
+        return cls(match[1] or match[2], _port(url, match[3]) or DEFAULT_PORT)
 
     def literal(self) -> list[Endpoint]:
         """The endpoint, if it takes no name server to find; else nothing."""
@@ -58,6 +59,54 @@ class Address(NamedTuple):
         except UnicodeError:
             raise OSError("that is no host name") from None
         return [(family, address) for family, _, _, _, address in found]
+
+
+class SshAddress(NamedTuple):
+    """What is None is left to ssh's own config, or for the path to the daemon's default."""
+
+    user: str | None
+    host: str
+    port: int | None
+    path: str | None
+
+    @classmethod
+    def parse(cls, url: str) -> SshAddress:
+        match = _SSH.fullmatch(url)
+        if not match:
+            raise bad_url(
+                url,
+                "expected ssh://[USER@]HOST[:PORT][/SOCKET], "
+                "with only letters, digits and ._-+% in the user and the host",
+            )
+        user, host, path = match[1], match[2] or match[3], match[5]
+        for what, word in (("user", user), ("host", host)):
+            if word and word.startswith("-"):
+                raise bad_url(url, f"the {what} cannot start with -")
+        return cls(user, host, _port(url, match[4]), None if path == "/" else path)
+
+
+def _port(url: str, digits: str | None) -> int | None:
+    if digits is not None and not 0 < int(digits) < 2**16:
+        raise bad_url(url, "a port is a number from 1 to 65535")
+    return None if digits is None else int(digits)
+
+
+def bad_url(url: str, reason: str) -> ValueError:
+    return ValueError(f"bad URL {without_tokens(url)!r}: {reason}")
+
+
+def without_tokens(text: str) -> str:
+    """For text that goes into an error, and that a token may have strayed into."""
+    return re.sub(r"tw1_[0-9a-f]{16}\w*", "<token>", text)
+
+
+def is_loopback(sock: socket.socket) -> bool:
+    """Whether a connected TCP socket stays on this machine."""
+    try:
+        host: str = sock.getpeername()[0]
+    except OSError:
+        return False
+    return host == "::1" or host.startswith(("127.", "::ffff:127."))
 
 
 def new_socket(family: int) -> socket.socket:

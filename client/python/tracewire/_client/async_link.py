@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import os
 import select
 import socket
@@ -11,7 +10,7 @@ import weakref
 from time import monotonic
 from typing import cast
 
-from .address import Address, new_socket, reason_of
+from .address import SERVER_CLOSED, reason_of
 from .common import FRESH_SECONDS
 from .exchange import FULL, SEND, WAIT, Exchange, Step
 from .protocol import Protocol
@@ -24,7 +23,7 @@ class AsyncLink(asyncio.BufferedProtocol):
 
     def __init__(self, sock: socket.socket, url: str) -> None:
         self.protocol = Protocol(url)
-        self._socket = sock
+        self.socket = sock
         self._loop = asyncio.get_running_loop()
         self.closed: asyncio.Future[None] = self._loop.create_future()
         self._paused = False
@@ -50,7 +49,7 @@ class AsyncLink(asyncio.BufferedProtocol):
             self._transport.abort()
 
     def eof_received(self) -> None:
-        self.close("the server closed the connection")
+        self.close(SERVER_CLOSED)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.protocol.fail(reason_of(exc) if isinstance(exc, OSError) else repr(exc))
@@ -117,7 +116,7 @@ class AsyncLink(asyncio.BufferedProtocol):
     def close(self, reason: str) -> None:
         self.protocol.fail(reason)
         if self._loop.is_closed():
-            self._socket.close()
+            self.socket.close()
         else:
             self._transport.abort()
 
@@ -151,43 +150,16 @@ class AsyncLink(asyncio.BufferedProtocol):
 
     def _is_readable(self) -> bool:
         if not hasattr(select, "poll"):
-            return bool(select.select([self._socket], [], [], 0)[0])
+            return bool(select.select([self.socket], [], [], 0)[0])
         poller = select.poll()
-        poller.register(self._socket, select.POLLIN)
+        poller.register(self.socket, select.POLLIN)
         return bool(poller.poll(0))
-
-
-async def dial(address: Address, url: str, deadline: float) -> AsyncLink:
-    """Tries each of a host's addresses, for an equal share of the time."""
-    loop = asyncio.get_running_loop()
-
-    def time_left(shares: int) -> float:
-        return min(max((deadline - monotonic()) / shares, 0.001), 86400)
-
-    endpoints = address.literal() or await asyncio.wait_for(
-        loop.run_in_executor(None, address.resolve), time_left(1)
-    )
-    while True:
-        share = time_left(len(endpoints))
-        family, endpoint = endpoints.pop(0)
-        try:
-            with contextlib.ExitStack() as on_failure:
-                sock = on_failure.enter_context(new_socket(family))
-                sock.setblocking(False)
-                await asyncio.wait_for(loop.sock_connect(sock, endpoint), share)
-                link = AsyncLink(sock, url)
-                await loop.create_connection(lambda: link, sock=sock)  # noqa: B023
-                on_failure.pop_all()
-                return link
-        except (OSError, asyncio.TimeoutError):
-            if not endpoints:
-                raise
 
 
 def _leave_to_parent() -> None:
     for link in _links:
         link.protocol.lost = "it belongs to the process that this one was forked from"
-        link._socket.close()  # Not through the transport: the parent shares the loop's epoll set.
+        link.socket.close()  # Not through the transport: the parent shares the loop's epoll set.
 
 
 if hasattr(os, "register_at_fork"):

@@ -6,38 +6,66 @@ import asyncio
 import contextlib
 import math
 import os
+import socket
 import time
 from collections.abc import Coroutine, Generator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .. import _errors
 from . import blocking, common
-from .address import Address
+from .address import Address, SshAddress, new_socket
 from .async_board import Board
-from .async_link import AsyncLink, dial
-from .connector import connect as connect_blocking
-from .connector_common import RETRY_SECONDS, accept_hello, cannot_dial
-from .exchange import ERROR, RESULT, WAIT, Exchange
-from .protocol import VERSION
+from .async_link import AsyncLink
+from .connector import connect_to
+from .connector_common import (
+    HANDSHAKE_BYTES,
+    Greeting,
+    cannot_dial,
+    check_token,
+    new_session,
+    pause_before_retry,
+    time_left,
+)
+from .credential import Token
+from .exchange import ERROR, RESULT, WAIT
+from .secure_links_async import AsyncSshLink, AsyncTlsLink
+from .target import Target
+
+if TYPE_CHECKING:
+    from .tls import Session
 
 
-def connect(url: str, timeout: float | None = 10, wait: float | None = 0) -> Connecting:
+def connect(
+    url: str,
+    timeout: float | None = 10,
+    wait: float | None = 0,
+    *,
+    token: str | None = None,
+    ca: str | os.PathLike[str] | None = None,
+    workspace: str | None = None,
+) -> Connecting:
     """Connects as `tracewire.connect` does. Use it with `await` or with `async with`."""
-    connector = Connector(url, common.seconds("timeout", timeout))
-    return Connecting(_connect(connector, common.seconds("wait", wait)))
+    secret = Token.of(token)
+    del token  # A traceback may be shown with its locals.
+    target = Target(url, secret, ca, workspace)
+    return Connecting(
+        _connect(target, common.seconds("timeout", timeout), common.seconds("wait", wait))
+    )
 
 
-async def _connect(connector: Connector, wait: float) -> Board:
+async def _connect(target: Target, timeout: float, wait: float) -> Board:
     __tracebackhide__ = True
+    connector = Connector(target, timeout)
     give_up = time.monotonic() + wait
     while True:
         try:
             await connector.link(math.inf)
             return Board(connector, {})
-        except (_errors.TransportError, _errors.Overloaded) as error:
-            if time.monotonic() >= give_up:
+        except (_errors.TransportError, _errors.RemoteError) as error:
+            pause = pause_before_retry(target, error, give_up)
+            if pause is None:
                 raise error.with_traceback(None) from None
-        await asyncio.sleep(RETRY_SECONDS)
+        await asyncio.sleep(pause)
 
 
 class Connecting(Coroutine[Any, Any, "Board"]):
@@ -69,9 +97,9 @@ class Connecting(Coroutine[Any, Any, "Board"]):
 class Connector:
     """Keeps the live link of each loop that a Board and its views are used on."""
 
-    def __init__(self, url: str, timeout: float) -> None:
-        self.url = url
-        self._address = Address.parse(url)
+    def __init__(self, target: Target, timeout: float) -> None:
+        self.url = target.url
+        self._target = target
         self._timeout = timeout
         self._closed = False
         self._pid = os.getpid()
@@ -108,7 +136,7 @@ class Connector:
 
     def connect_blocking(self, timeout: float) -> blocking.Board:
         """Another connection to the same daemon, for `dir()` and `help()`, which cannot await."""
-        return connect_blocking(self.url, timeout)
+        return connect_to(self._target, timeout)
 
     def _forget_dead_loops(self) -> None:
         if self._pid != os.getpid():
@@ -120,20 +148,79 @@ class Connector:
                 link.close("its event loop was closed")
 
     async def _open(self, deadline: float, timeout: float) -> AsyncLink:
+        target = self._target
+        check_token(target)
         try:
-            link = await dial(self._address, self.url, deadline)
+            link = await _new_link(target, deadline)
         except (OSError, asyncio.TimeoutError) as error:
             raise cannot_dial(self.url, error, timeout) from None
-        hello = Exchange("tw.hello")
-        hello.deadline = deadline
+        ssh = link.ssh if isinstance(link, AsyncSshLink) else None
         try:
-            link.protocol.start(hello, ({"version": VERSION},), {}, {})
-            step = await link.advance(hello)
-            while step[0] not in (RESULT, ERROR, WAIT):
+            greeting = Greeting(target, link.protocol, link.socket, ssh)
+            while True:
+                hello = greeting.say(deadline)
                 step = await link.advance(hello)
-            accept_hello(link.protocol, step, timeout)
-            hello.close()
-        except BaseException:
+                while step[0] not in (RESULT, ERROR, WAIT):
+                    step = await link.advance(hello)
+                if greeting.hear(step, timeout):
+                    return link
+        except BaseException as error:
             link.close("the hello failed")
+            if ssh is not None and isinstance(error, Exception):
+                await asyncio.shield(link.closed)
             raise
-        return link
+
+
+async def _new_link(target: Target, deadline: float) -> AsyncLink:
+    address = target.address
+    link: AsyncLink
+    with contextlib.ExitStack() as on_failure:
+        if isinstance(address, SshAddress):
+            from .ssh import Ssh
+
+            ssh = Ssh(address)
+            on_failure.callback(ssh.stop)
+            sock = on_failure.enter_context(ssh.socket)
+            link = AsyncSshLink(ssh, target.url)
+        else:
+            sock = on_failure.enter_context(await _dial(address, deadline))
+            if target.scheme == "tls":
+                session = await asyncio.wait_for(_shake_hands(sock, target), time_left(deadline))
+                link = AsyncTlsLink(sock, target.url, session)
+            else:
+                link = AsyncLink(sock, target.url)
+        await asyncio.get_running_loop().create_connection(lambda: link, sock=sock)
+        on_failure.pop_all()
+    return link
+
+
+async def _dial(address: Address, deadline: float) -> socket.socket:
+    """Tries each of a host's addresses, for an equal share of the time."""
+    loop = asyncio.get_running_loop()
+    endpoints = address.literal() or await asyncio.wait_for(
+        loop.run_in_executor(None, address.resolve), time_left(deadline)
+    )
+    while True:
+        share = time_left(deadline, len(endpoints))
+        family, endpoint = endpoints.pop(0)
+        try:
+            with contextlib.ExitStack() as on_failure:
+                sock = on_failure.enter_context(new_socket(family))
+                sock.setblocking(False)
+                await asyncio.wait_for(loop.sock_connect(sock, endpoint), share)
+                on_failure.pop_all()
+                return sock
+        except (OSError, asyncio.TimeoutError):
+            if not endpoints:
+                raise
+
+
+async def _shake_hands(sock: socket.socket, target: Target) -> Session:
+    loop = asyncio.get_running_loop()
+    session, data = new_session(target), None
+    while True:
+        answer, done = session.shake(data)
+        await loop.sock_sendall(sock, answer)
+        if done:
+            return session
+        data = await loop.sock_recv(sock, HANDSHAKE_BYTES)

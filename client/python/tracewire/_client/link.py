@@ -23,13 +23,13 @@ import weakref
 from threading import get_ident
 from time import monotonic
 
-from .address import reason_of
+from .address import SERVER_CLOSED, reason_of
 from .common import FRESH_SECONDS
 from .exchange import FULL, SEND, WAIT, Exchange, Packet, Step
 from .protocol import Protocol
 
 # No wait is longer, so a signal that came just before one, or that wakes no thread, is acted on.
-_SLICE_SECONDS = 0.25
+SLICE_SECONDS = 0.25
 _SHORT_SLICE_SECONDS = 0.02  # For a writer that may have to take over the reading.
 _READER, _WRITER = "reader", "writer"
 
@@ -41,7 +41,7 @@ _links: weakref.WeakSet[Link] = weakref.WeakSet()
 
 class Link:
     def __init__(self, sock: socket.socket, url: str) -> None:
-        self._socket = sock
+        self.socket = sock
         self.protocol = Protocol(url)
         self._roles: dict[str, int] = {}
         self._sleepers: dict[Exchange, None] = {}  # In the order in which they came.
@@ -53,12 +53,12 @@ class Link:
         sock.setblocking(self._blocks)
         if self._blocks:
             wide = len(sock.getsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, 16)) == 16
-            timeval = struct.pack("qq" if wide else "ii", 0, int(_SLICE_SECONDS * 1e6))
+            timeval = struct.pack("qq" if wide else "ii", 0, int(SLICE_SECONDS * 1e6))
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, timeval)
         _links.add(self)
 
     def __del__(self) -> None:
-        self._socket.close()
+        self.socket.close()
 
     def is_usable(self) -> bool:
         """Whether a new call can go here. Notices a connection that closed while it was idle."""
@@ -79,13 +79,13 @@ class Link:
         """Gives the call's next step that is the caller's to take, or WAIT at its deadline."""
         protocol = self.protocol
         outbox = protocol.outbox
-        patience = _SLICE_SECONDS
+        patience = SLICE_SECONDS
         try:
             while True:
                 if outbox:
                     self._write()
                 if call.deadline is not None:
-                    patience = min(_SLICE_SECONDS, call.deadline - monotonic())
+                    patience = min(SLICE_SECONDS, call.deadline - monotonic())
                     if patience <= 0 and self._read(0) and not call.ended:
                         return WAIT, None
                 if call.has_news or protocol.lost is not None:
@@ -110,7 +110,7 @@ class Link:
         """Forgets a call, and tells the daemon if it was still open. Never reads."""
         if not call.close():
             return
-        give_up = monotonic() + _SLICE_SECONDS
+        give_up = monotonic() + SLICE_SECONDS
         while self.protocol.lost is None and get_ident() != self._roles.get(_WRITER):
             self._write()
             if not self.protocol.outbox or monotonic() > give_up:
@@ -121,10 +121,10 @@ class Link:
         self.protocol.fail(reason)
         self.protocol.outbox.clear()
         with contextlib.suppress(OSError):
-            self._socket.shutdown(socket.SHUT_RDWR)
+            self.socket.shutdown(socket.SHUT_RDWR)
         # While a thread is in a system call, the descriptor's number must not be reused.
         if not self._roles:
-            self._socket.close()
+            self.socket.close()
 
     def _read(self, patience: float, call: Exchange | None = None) -> bool:
         """Reads once, unless another thread is doing that."""
@@ -150,23 +150,27 @@ class Link:
         return True
 
     def _receive(self, patience: float) -> None:
-        waits_by_itself = self._blocks and patience == _SLICE_SECONDS
+        waits_by_itself = self._blocks and patience == SLICE_SECONDS
         if not waits_by_itself and not self._poll(True, False, max(patience, 0)):
             return
         state = self.protocol.inflow.state
         self._undigested = True
         try:
-            state[1].extend(map(self._socket.recv_into, state[:1]))
+            state[1].extend(map(self.socket.recv_into, state[:1]))
         except BlockingIOError:
             self._undigested = False
         except OSError as error:
             if error.errno is None:  # A signal handler's own TimeoutError, say.
                 raise
-            self.protocol.fail(self._send_error or reason_of(error))
+            self._ended(reason_of(error))
         else:
             if not state[1][0]:
-                self.protocol.fail(self._send_error or "the server closed the connection")
+                self._ended(SERVER_CLOSED)
             self._heard_at = monotonic()
+
+    def _ended(self, reason: str) -> None:
+        """The reader has come to the end of the connection."""
+        self.protocol.fail(self._send_error or reason)
 
     def _write(self) -> None:
         """Sends what the socket takes at once, unless another thread is doing that."""
@@ -193,7 +197,7 @@ class Link:
                 if tail or counts:
                     self._send_rest(packet)
                 else:
-                    counts.extend(map(self._socket.send, (head,), self._flags))
+                    counts.extend(map(self.socket.send, (head,), self._flags))
                 if sum(counts) == len(head) + len(tail):
                     outbox.popleft()
         except (BlockingIOError, IndexError):  # It is full, or `close` emptied the outbox.
@@ -201,22 +205,25 @@ class Link:
         except OSError as error:
             if error.errno is None:
                 raise
-            # The reader ends the calls, once it has the answers and the goodbye that came.
-            self._send_error = self._send_error or reason_of(error)
-            outbox.clear()
-            with contextlib.suppress(OSError):
-                self._socket.shutdown(socket.SHUT_WR)
+            self._cannot_send(reason_of(error))
         return True
+
+    def _cannot_send(self, reason: str) -> None:
+        """The reader ends the calls, once it has the answers and the goodbye that came."""
+        self._send_error = self._send_error or reason
+        self.protocol.outbox.clear()
+        with contextlib.suppress(OSError):
+            self.socket.shutdown(socket.SHUT_WR)
 
     def _send_rest(self, packet: Packet) -> None:
         head, tail, counts = packet
         sent = sum(counts)
         rest = [memoryview(head)[sent:], memoryview(tail)[max(0, sent - len(head)) :]]
         rest = [view for view in rest if view]
-        if len(rest) == 2 and hasattr(self._socket, "sendmsg"):
-            counts.extend(map(self._socket.sendmsg, (rest,), ((),), self._flags))
+        if len(rest) == 2 and hasattr(self.socket, "sendmsg"):
+            counts.extend(map(self.socket.sendmsg, (rest,), ((),), self._flags))
         elif rest:
-            counts.extend(map(self._socket.send, rest[:1], self._flags))
+            counts.extend(map(self.socket.send, rest[:1], self._flags))
 
     def _await_room(self, patience: float) -> None:
         """Waits until more can be sent, and keeps reading meanwhile."""
@@ -228,10 +235,10 @@ class Link:
         """Waits until the socket is ready for either; says whether it has something to read."""
         try:
             if not hasattr(select, "poll"):
-                mine = [self._socket]
+                mine = [self.socket]
                 return bool(select.select(mine * read, mine * write, [], patience)[0])
             poller = select.poll()
-            poller.register(self._socket, select.POLLIN * read | select.POLLOUT * write)
+            poller.register(self.socket, select.POLLIN * read | select.POLLOUT * write)
         except ValueError:  # Another thread closed it.
             return False
         return any(events & ~select.POLLOUT for _, events in poller.poll(patience * 1000))
@@ -259,7 +266,7 @@ class Link:
 def _leave_to_parent() -> None:
     for link in _links:
         link.protocol.lost = "it belongs to the process that this one was forked from"
-        link._socket.close()  # Only this process's descriptor: no shutdown.
+        link.socket.close()  # Only this process's descriptor: no shutdown.
 
 
 if hasattr(os, "register_at_fork"):
