@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import os
 import select
 import socket
@@ -27,6 +28,7 @@ class AsyncLink(asyncio.BufferedProtocol):
         self._loop = asyncio.get_running_loop()
         self.closed: asyncio.Future[None] = self._loop.create_future()
         self._paused = False
+        self._flush_due = False
         self._heard_at = 0.0
         _links.add(self)
 
@@ -112,6 +114,17 @@ class AsyncLink(asyncio.BufferedProtocol):
         """Forgets a call, and tells the daemon if it was still open."""
         if call.close() and not self._loop.is_closed():
             self._write()
+
+    def flush(self) -> None:
+        """Has the loop send what is queued. Safe in a finalizer, on any thread."""
+        if not self._flush_due and self.protocol.lost is None:
+            self._flush_due = True
+            with contextlib.suppress(RuntimeError):  # The loop is closed.
+                self._loop.call_soon_threadsafe(self._flush)
+
+    def _flush(self) -> None:
+        self._flush_due = False
+        self._write()
 
     def close(self, reason: str) -> None:
         self.protocol.fail(reason)

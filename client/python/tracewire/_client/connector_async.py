@@ -90,8 +90,8 @@ class Connecting(Coroutine[Any, Any, "Board"]):
         self._board = await self._coroutine
         return self._board
 
-    async def __aexit__(self, *_: object) -> None:
-        await self._board.close()
+    async def __aexit__(self, *exception: Any) -> None:
+        await self._board.__aexit__(*exception)
 
 
 class Connector:

@@ -114,10 +114,9 @@ class Greeting:
             return self._refused(None, words)
         elif farewell == "tracewire.Overloaded":
             return _errors.Overloaded(f"cannot connect to {target.url}: {words}")
-        elif farewell == "tracewire.ProtocolError":  # Such as plain text on a TLS port.
-            return cannot_connect(target.url, words, hopeless=True)
         elif isinstance(value, _errors.TransportError):
-            hopeless = ssh is not None and ssh.is_hopeless
+            # A protocol error is what plain text gets on a TLS port.
+            hopeless = farewell == "tracewire.ProtocolError" or bool(ssh and ssh.is_hopeless)
             return cannot_connect(target.url, str(value), hopeless=hopeless)
         elif isinstance(value, _errors.Overloaded) or (
             target.workspace is not None and type(value) is not _errors.RemoteError
@@ -194,6 +193,7 @@ def time_left(deadline: float, shares: int = 1) -> float:
 def pause_before_retry(target: Target, error: BaseException, give_up: float) -> float | None:
     """None if the time is up, or if another attempt cannot end better."""
     passing = isinstance(error, (_errors.TransportError, _errors.Overloaded))
-    if not passing or "_hopeless" in vars(error) or monotonic() >= give_up:
+    left = give_up - monotonic()
+    if not passing or "_hopeless" in vars(error) or left <= 0:
         return None
-    return _SSH_RETRY_SECONDS if target.scheme == "ssh" else _RETRY_SECONDS
+    return min(left, _SSH_RETRY_SECONDS) if target.scheme == "ssh" else _RETRY_SECONDS

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 
 VARIABLE = "TRACEWIRE_TOKEN"
@@ -27,6 +28,10 @@ class Token:
         if given is None or (isinstance(given, str) and not given.strip()):
             return None
         return cls(given, source)
+
+    @classmethod
+    def from_environment(cls) -> Token | None:
+        return cls.of(os.environ.get(VARIABLE), f"the token in {VARIABLE}")
 
     def reveal(self) -> str:
         return self._text

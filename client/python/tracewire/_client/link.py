@@ -117,6 +117,11 @@ class Link:
                 break
             self._poll(False, True, _SHORT_SLICE_SECONDS)
 
+    def flush(self) -> None:
+        """Sends what is queued, as far as that takes no waiting. Safe in a finalizer."""
+        if self.protocol.lost is None and get_ident() not in tuple(self._roles.values()):
+            self._write()
+
     def close(self, reason: str) -> None:
         self.protocol.fail(reason)
         self.protocol.outbox.clear()

@@ -23,6 +23,7 @@ from typing import IO, Any
 from .. import _errors
 from .address import SshAddress, reason_of
 from .connector_common import SSH_EXIT_SECONDS, Hopeless
+from .credential import VARIABLE
 
 _SHOWN_BYTES = 4096
 _RELAY_BYTES = 256 * 1024
@@ -87,7 +88,7 @@ def _start(arguments: list[str], far: socket.socket, log: IO[bytes]) -> subproce
         # The shell reads only the user's own variable. ssh leaves an ignored signal ignored.
         command = ["/bin/sh", "-c", f'trap "" INT; exec {program} "$@"', "sh", *arguments]
     # Or ssh's SendEnv, or a ProxyCommand, could take it along.
-    options["env"] = {key: value for key, value in os.environ.items() if key != "TRACEWIRE_TOKEN"}
+    options["env"] = {key: value for key, value in os.environ.items() if key != VARIABLE}
     ends = subprocess.PIPE if _RELAYED else far.fileno()
     try:
         process = subprocess.Popen(command, 0, stdin=ends, stdout=ends, stderr=log, **options)

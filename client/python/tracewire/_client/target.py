@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from . import logins
 from .address import Address, SshAddress, bad_url
-from .credential import VARIABLE, Token
+from .credential import Token
 
 if TYPE_CHECKING:
     from .tls import Trust
@@ -51,7 +51,7 @@ class Target:
         self.scheme = url.partition("://")[0]
         self.address = SshAddress.parse(url) if self.scheme == "ssh" else Address.parse(url)
         self.workspace = workspace
-        self.token = token or Token.of(os.environ.get(VARIABLE), f"the token in {VARIABLE}")
+        self.token = token or Token.from_environment()
         # Such a token was not chosen for this daemon, so it is given out less freely.
         self.token_is_ambient = token is None
         self.ca: str | None = None
