@@ -19,6 +19,17 @@ using wire::Side;
 // its caller the whole stack down to where the innermost handler stood.
 constexpr auto time_to_pass_on = 300ms;
 
+// A small body goes on as one message, where bad bytes would end the link for all who share it.
+void check_body(const wire::Buffer& body) {
+  wire::Cursor cursor(body.bytes());
+  const auto is_next = [&](wire::Type type) {
+    return cursor.peek().type == type && !cursor.skip().empty();
+  };
+  if (cursor.take(1) != wire::list_of_two || !is_next(wire::Type::array) ||
+      !is_next(wire::Type::map) || !cursor.rest().empty())
+    throw wire::Failure(wire::own_error("ArgumentError", "expected a list, and a map of keywords"));
+}
+
 }  // namespace
 
 void Holder::expire(Call& call) { call.give_up(call.deadline_error("before it had started")); }
@@ -41,15 +52,42 @@ CallPtr Call::own(Core& core, std::string_view name, const Value::List& args, Do
   return call;
 }
 
-void Call::reply(std::string_view result) {
+void Call::attempt(const std::function<void()>& work) {
+  const CallPtr self = shared_from_this();
+  try {
+    work();
+  } catch (const wire::Failure& failure) {
+    fail(wire::prefixed(name == "tw.value" ? "" : name + ": ", failure.error()));
+  } catch (const std::bad_alloc&) {
+    refuse("LimitExceeded", "the daemon has no memory left for it");
+  }
+}
+
+void Call::set_arguments(const Value::List& args) {
+  const wire::Buffer encoded = wire::encode(args);
+  args_bytes = encoded.size();
+  body = wire::join_arguments(encoded.bytes(), wire::empty_map);
+  size = body.size();
+}
+
+wire::Buffer Call::joined_arguments() const {
+  if (spliced.empty()) return body;
+  const Slice whole = Rope(spliced).take_joined(static_cast<std::size_t>(size));
+  return whole.bytes.size() == whole.owner.size() ? whole.owner : wire::Buffer(whole.bytes);
+}
+
+void Call::reply(std::string_view result) { reply(Slice({}, result)); }
+
+void Call::reply(const Slice& result) {
   if (answered_ || !options.stream) return succeed(result);
-  const std::string args = std::string(wire::list_of_one).append(result);
+  const std::string args = std::string(wire::list_of_one).append(result.bytes);
   const auto item = std::make_shared<Call>(
       core,
       wire::Request{.id = 0, .name = "tw.item", .args = args, .options = {.parent = caller_id}});
   item->done_ = [self = shared_from_this()](std::string_view error, std::string_view) {
     error.empty() ? self->succeed(wire::encoded_nil) : self->fail(error);
   };
+  item->who = who;
   adopt(*item);
   caller->give(item, item->name);
 }
@@ -61,18 +99,26 @@ void Call::reply(const Value& result) {
   } catch (const wire::Failure& failure) {
     return fail(wire::prefixed(name + ": ", failure.error()));
   }
-  reply(encoded.bytes());
+  reply(Slice(std::move(encoded)));
 }
 
-void Call::succeed(std::string_view result) {
+void Call::succeed(Slice whole) {
   if (answered_) return;
   const CallPtr self = shared_from_this();
+  if (tap && tap->takes_result) {
+    attempt([&] {
+      whole = tap->on_result(whole.owner.empty() ? Slice(wire::Buffer(whole.bytes)) : whole);
+    });
+    if (answered_) return;
+  }
+  const std::string_view result = whole.bytes;
   if (caller && !silent) {
     if (const auto full = caller->no_room_for(result.size())) return fail(*full);
     if (typed && result.size() > wire::chunk_bytes) {
       caller->link.send(wire::ResultHead{caller_id, result.size()});
       moving.set(caller->stored, result.size());
-      download = std::make_unique<Transfer>(*this, Side::result, wire::Buffer(result),
+      if (whole.owner.empty()) whole = Slice(wire::Buffer(result));
+      download = std::make_unique<Transfer>(*this, Side::result, Rope(std::move(whole)),
                                             Transfer::End{caller, caller_id},
                                             [this](const wire::Buffer&) { conclude({}); });
       return;
@@ -89,7 +135,9 @@ void Call::fail(std::string_view error) {
   const std::string_view kind = wire::peek_text(error, "kind");
   // An upstream that is no tracewired may send anything.
   if (kind.empty()) return fail(wire::decode_error(error));
-  if (!done_ && !is_item()) core.errors.record(name, wire::Buffer(error));
+  const wire::Buffer noted = tap ? tap->on_error(error) : wire::Buffer();
+  if (!noted.empty()) error = noted.bytes();
+  if (!done_ && !is_item() && !logged) core.errors.record(name, wire::Buffer(error), who);
 
   if (caller && !silent) {
     wire::Buffer changed;
@@ -121,10 +169,12 @@ void Call::conclude(std::string_view error_kind) {
     tally->time(Clock::now() - received_);
   }
   if (holder) holder->abandon(*this);
-  if (!holder) timer.stop();  // Else its deadline still says when its worker is to be replaced.
+  if (!holder) settle();
+  if (tap) tap->on_end();
   upload.reset();
   download.reset();
   body = {};
+  spliced = {};
   queued.reset();
   moving.reset();
   seat.reset();
@@ -141,6 +191,13 @@ void Call::conclude(std::string_view error_kind) {
   if (!caller) return;
   std::exchange(caller, nullptr)->forget(*this);
   if (--core.open_calls == 0 && core.stopping) core.changed();
+}
+
+void Call::settle() {
+  timer.stop();  // Until now, it said when its worker was to be replaced.
+  running.reset();
+  running_for_caller.reset();
+  if (core.awaits_quiet) core.quieter();
 }
 
 void Call::give_up(const Value& error) {
@@ -201,7 +258,9 @@ void Call::with_arguments(std::function<void()> then) {
                                       [this, then = std::move(then)](wire::Buffer gathered) {
                                         const CallPtr self = shared_from_this();
                                         body = std::move(gathered);
-                                        then();
+                                        if (size <= wire::chunk_bytes)
+                                          attempt([&] { check_body(body); });
+                                        if (!answered_) then();
                                       });
 }
 
@@ -217,7 +276,8 @@ void Call::expect_result(std::uint64_t size) {
   if (size > limits.max_body_bytes) return refuse_size("", "max_body_bytes", limits.max_body_bytes);
 
   const Transfer::End source{callee, callee_id};
-  if (caller && typed) {
+  const bool kept_here = tap && tap->takes_result;
+  if (caller && typed && !kept_here) {
     caller->link.send(wire::ResultHead{caller_id, size});
     moving.set(caller->downloading, size);
     download =
@@ -228,10 +288,14 @@ void Call::expect_result(std::uint64_t size) {
                                    });
     return;
   }
-  if (size > limits.max_message_bytes)
+  if (kept_here && size > limits.max_ref_bytes)
+    return refuse_size("", "max_ref_bytes", limits.max_ref_bytes);
+  if (!kept_here && size > limits.max_message_bytes)
     return refuse_size(", and without tw.hello it cannot travel in chunks", "max_message_bytes",
                        limits.max_message_bytes);
-  if (caller) {
+  if (kept_here) {
+    moving.set(caller->downloading, size);
+  } else if (caller) {
     if (const auto full = caller->no_room_for(size)) return fail(*full);
     moving.set(caller->gathering, size);
   }
@@ -239,7 +303,7 @@ void Call::expect_result(std::uint64_t size) {
                                         [this](const wire::Buffer& gathered) {
                                           const CallPtr self = callee->release(*this);
                                           moving.reset();
-                                          succeed(gathered.bytes());
+                                          succeed(Slice(gathered));
                                         });
 }
 

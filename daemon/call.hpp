@@ -9,11 +9,13 @@
 #include <unordered_set>
 
 #include "daemon/core.hpp"
+#include "daemon/life.hpp"
 #include "daemon/transfer.hpp"
 #include "wire/message.hpp"
 
 namespace tracewire::daemon {
 
+class CallQueue;
 class Peer;
 
 class Holder {
@@ -47,6 +49,20 @@ private:
 struct Manner {
   bool blocks = true;  // Neither a coroutine nor a stream: the worker does nothing else meanwhile.
   bool interruptible = true;
+  bool python = false;
+};
+
+// Sees a call's outcome before its caller does.
+class Tap {
+public:
+  virtual ~Tap() = default;
+  // Only if `takes_result`: gives what the caller gets. May throw a wire::Failure.
+  virtual Slice on_result(Slice result) = 0;
+  // Gives the error that the caller gets, or nothing for the same.
+  virtual wire::Buffer on_error(std::string_view /*error*/) { return {}; }
+  virtual void on_end() {}
+
+  bool takes_result = false;
 };
 
 class Call : public std::enable_shared_from_this<Call> {
@@ -59,11 +75,13 @@ public:
   // Answers for a function that the daemon runs itself: as the only item, if a stream was asked
   // for.
   void reply(std::string_view result);
+  void reply(const Slice& result);
   void reply(const Value& result);
 
   // The first of these answers the call; the others then do nothing.
-  void succeed(std::string_view result);
-  void succeed(const Value& result) { succeed(wire::encode(result).bytes()); }
+  void succeed(Slice result);
+  void succeed(std::string_view result) { succeed(Slice({}, result)); }
+  void succeed(const Value& result) { succeed(Slice(wire::encode(result))); }
   void fail(std::string_view error);
   void fail(const Value& error) { fail(wire::encode_error(error).bytes()); }
   void refuse(std::string_view kind, std::string_view text, Value::Map attributes = {});
@@ -71,6 +89,15 @@ public:
   void give_up(const Value& error);
   void cancel(std::string_view why);
 
+  // Runs `work`, and fails the call with the wire::Failure that it throws.
+  void attempt(const std::function<void()>& work);
+
+  void set_arguments(const Value::List& args);
+  // `[args, kwargs]`, with the values of its refs. `body` must not be empty.
+  [[nodiscard]] Rope arguments() const { return spliced.empty() ? Rope(Slice(body)) : spliced; }
+  [[nodiscard]] wire::Buffer joined_arguments() const;
+  // Its handler has ended or will never start, and it is answered.
+  void settle();
   void set_timeout(double seconds);
   void adopt(Call& child);
   // DeadlineExceeded; `how` continues the sentence.
@@ -94,6 +121,17 @@ public:
   std::uint64_t size = 0;  // Of `[args, kwargs]`.
   wire::Buffer body;       // Those bytes; empty while they are still with the caller.
   std::size_t args_bytes = 0;
+  Rope spliced;  // If it has refs: what is sent in place of `body`.
+
+  CallerPtr who;          // Null for the daemon's own.
+  bool orphan = false;    // A worker made it, but not for a call that it has.
+  bool admitted = false;  // Its rights have been checked, and its refs awaited or are being.
+  bool logged = false;    // Its error is an earlier call's.
+  std::unique_ptr<Tap> tap;
+  std::shared_ptr<Life> place;   // The one worker that can run it.
+  std::shared_ptr<Life> ran_in;  // Only with a tap.
+  Charge running;
+  Charge running_for_caller;
 
   Peer* caller = nullptr;  // Null once answered, and for the daemon's own.
   wire::Id caller_id = 0;
@@ -107,6 +145,7 @@ public:
   std::shared_ptr<Tally> tally;
 
   Holder* holder = nullptr;
+  CallQueue* queue = nullptr;
   Peer* callee = nullptr;
   wire::Id callee_id = 0;
   std::unique_ptr<Transfer> upload;

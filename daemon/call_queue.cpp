@@ -3,6 +3,7 @@
 namespace tracewire::daemon {
 
 void CallQueue::push(const CallPtr& call, bool first) {
+  call->queue = this;
   auto [entry, fresh] = lane_of_.try_emplace(call->caller);
   if (fresh)
     entry->second = lanes_.insert(first ? lanes_.begin() : lanes_.end(), {call->caller, {}});

@@ -7,12 +7,14 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "daemon/loop.hpp"
 #include "wire/rights.hpp"
 
 namespace tracewire::daemon {
 
+class Life;
 class Peer;
 
 struct Caller {
@@ -30,6 +32,25 @@ struct Caller {
   Peer* via = nullptr;    // The connection, until it has gone.
   bool gone = false;
   std::uint64_t running = 0;  // Its calls that a reservation would have to wait for.
+
+  std::vector<std::weak_ptr<Peer*>> told;  // The workers and upstreams that know of it.
+
+  // Its latest failures in calls with `debug`, innermost first, and where their frames are.
+  struct Kept {
+    std::string error_id;
+    std::shared_ptr<Life> place;
+    bool python;
+  };
+  std::vector<Kept> kept;
+
+  // The map of a `tw.caller`, for a peer whose functions are known here as `prefix` + name.
+  [[nodiscard]] Value describe(std::string_view prefix) const {
+    return Value::Map{{"name", name.empty() ? Value() : name},
+                      {"address", address},
+                      {"uid", uid ? Value(*uid) : Value()},
+                      {"role", wire::name_of(rights.role)},
+                      {"allow", rights.allow_behind(prefix)}};
+  }
 
   // Whether it may see the stacks and errors of `other`, which is null for the daemon's own.
   [[nodiscard]] bool may_see(const Caller* other) const {

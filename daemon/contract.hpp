@@ -18,7 +18,7 @@
 //
 // A description with the key `loader`, a suffix, and `file` stands for a loader and is no function.
 // `tw.caller` comes before a caller's first call, and `tw.gone` when it has left. The result of a
-// call with `keep` or `changed` may hold objects (wire/extension.hpp), each under a new handle.
+// call with `keep` may hold objects (wire/extension.hpp), each under a new handle.
 // They come back in arguments, until the notification `tw.drop [handle, …]` or their caller's
 // `tw.gone`.
 #pragma once

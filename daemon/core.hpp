@@ -22,7 +22,18 @@ struct Core {
   Tally tally;
   RecentErrors errors;
   std::size_t open_calls = 0;
+  // Clients' calls that have passed the reservations and whose handlers have not ended.
+  std::uint64_t running_calls = 0;
+  bool awaits_quiet = false;  // A reservation waits for those.
+  bool guarded = false;       // A token has been added, so plain TCP needs one.
   bool stopping = false;
+
+  // Set by the Router.
+  std::function<void(const CallPtr&)> attach_refs;
+  std::function<void(const Caller&, const Value::List&)> drop_refs;
+  std::function<bool(const CallPtr&)> pauses;  // Keeps a stream's item unanswered for now.
+  std::function<void()> quieter;               // A call has ended while `awaits_quiet`.
+  std::function<void(const Caller&)> gone;
 
   // Set by the Daemon, which knows every part.
   std::function<void(const CallPtr&)> route;  // Finds who serves the call.

@@ -1,6 +1,8 @@
 // Which of a service's workers gets which call, and when.
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "daemon/service.hpp"
 
 namespace tracewire::daemon {
@@ -10,12 +12,22 @@ namespace {
 // waits here for the first that is free.
 constexpr std::size_t calls_ahead = 16;
 
+// Loading a module, or debugging.
+bool is_for_the_worker(const Call& call) { return call.name.starts_with("tw."); }
+
+CallPtr unqueue(Call& call) {
+  call.holder = nullptr;
+  return call.queue->remove(call);
+}
+
 }  // namespace
 
 void Service::submit(const CallPtr& call) {
   call->tally = tally_;
-  call->manner = manners_.find(call->name)->second;
-  if (settings_.timeout && !call->time_left() && !call->options.detached)
+  if (const auto manner = manners_.find(call->name); manner != manners_.end())
+    call->manner = manner->second;
+  if (settings_.timeout && !call->time_left() && !call->options.detached &&
+      !is_for_the_worker(*call))
     call->set_timeout(*settings_.timeout);
   if (WorkerPeer* worker = waiting_worker(*call)) {
     call->options.reentrant = true;
@@ -33,14 +45,19 @@ void Service::take_back(const CallPtr& call) {
 
 void Service::enqueue(const CallPtr& call, bool first) {
   call->holder = this;
-  queue_.push(call, first);
+  // One that needs a certain worker must not keep the others' calls waiting behind it.
+  WorkerPeer* const only = call->place && settings_.workers > 1 ? call->place->worker() : nullptr;
+  (only ? only->reserved : queue_).push(call, first);
   dispatch_soon();
 }
 
 void Service::run_on(WorkerPeer& worker, const CallPtr& call) {
-  const auto manner = manners_.find(call->name);
-  if (manner == manners_.end()) return core_.route(call);  // A reload or restart has dropped it.
-  call->manner = manner->second;
+  if (call->place && call->place->worker() != &worker) return call->place->turn_away(call);
+  if (const auto manner = manners_.find(call->name); manner != manners_.end()) {
+    call->manner = manner->second;
+  } else if (!is_for_the_worker(*call)) {
+    return core_.route(call);  // A reload or restart has dropped it.
+  }
   worker.run(call);
 }
 
@@ -48,7 +65,8 @@ void Service::run_on(WorkerPeer& worker, const CallPtr& call) {
 // else could deadlock: A → B → A, or two clients' A → B and B → A at once.
 WorkerPeer* Service::waiting_worker(const Call& call) const {
   for (const auto& worker : workers_)
-    if (worker->waits_for(call) && worker->has_room(true)) return worker.get();
+    if (worker->suits(call) && worker->waits_for(call) && worker->has_room(true))
+      return worker.get();
   return nullptr;
 }
 
@@ -57,42 +75,45 @@ WorkerPeer* Service::free_worker(const Call& call) const {
   const std::size_t ahead = settings_.workers == 1 && !call.large() ? calls_ahead : 1;
   WorkerPeer* best = nullptr;
   for (const auto& worker : workers_)
-    if (worker->has_room(false) && worker->occupied() < ahead &&
+    if (worker->has_room(false) && worker->suits(call) && worker->occupied() < ahead &&
         (!best || worker->calls() < best->calls()))
       best = worker.get();
   return best;
 }
 
 void Service::dispatch_soon() {
-  if ((queue_.empty() && !retired_) || std::exchange(dispatch_due_, true)) return;
+  const auto has_own = [](const auto& worker) { return !worker->reserved.empty(); };
+  if (queue_.empty() && !retired_ && std::none_of(workers_.begin(), workers_.end(), has_own))
+    return;
+  if (std::exchange(dispatch_due_, true)) return;
   core_.loop.defer([this] {
     dispatch_due_ = false;
     dispatch();
   });
 }
 
-void Service::dispatch() {
-  const auto take = [this](Call& call) {
-    call.holder = nullptr;
-    return queue_.remove(call);
-  };
-  if (failed() && count(State::starting) == 0) {
-    for (const CallPtr& call : queue_.all())
-      if (call->holder == this) take(*call)->fail(problem_);
-  }
-  while (Call* const call = queue_.next()) {
+void Service::dispatch(CallQueue& queue) {
+  while (Call* const call = queue.next()) {
     WorkerPeer* const worker = free_worker(*call);
     if (!worker) break;
-    run_on(*worker, take(*call));
+    run_on(*worker, unqueue(*call));
   }
+}
+
+void Service::dispatch() {
+  if (failed() && count(State::starting) == 0) {
+    for (const CallPtr& call : queue_.all())
+      if (call->holder == this) unqueue(*call)->fail(problem_);
+  }
+  for (const auto& worker : workers_) dispatch(worker->reserved);
+  dispatch(queue_);
   if (!retired_) return;
   queue_.empty() ? retire() : top_up_after(Seconds(0));
   core_.changed();
 }
 
 void Service::abandon(Call& call) {
-  call.holder = nullptr;
-  queue_.remove(call);
+  unqueue(call);
   dispatch_soon();
 }
 

@@ -1,20 +1,37 @@
 #include "daemon/inline_plugins.hpp"
 
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include "daemon/attempt.hpp"
+#include "daemon/peer.hpp"
+#include "host/caller.hpp"
 #include "host/loader.hpp"
+#include "host/measure.hpp"
 #include "host/stack.hpp"
+#include "wire/token.hpp"
 
 namespace tracewire::daemon {
 namespace {
+
+constexpr unsigned most_seconds_timed = 2;  // The daemon does nothing else meanwhile.
 
 thread_local host::Call* current = nullptr;
 
 class InlineCall final : public host::Call {
 public:
-  InlineCall(const host::Function& function, daemon::Call& call)
-      : function_(function), call_(call) {}
+  InlineCall(InlinePlugins& plugins, const host::Function& function, daemon::Call& call)
+      : plugins_(plugins), function_(function), call_(call) {
+    if (call.options.trace) started_ = Clock::now();
+  }
+
+  wire::Document arguments;
+
+  void reply(wire::Buffer result) {
+    ended_ = true;
+    send_span({});
+    call_.reply(Slice(std::move(result)));
+  }
 
   [[nodiscard]] const host::Function& function() const override { return function_; }
   void finish(const tw_value& result) override {
@@ -22,21 +39,47 @@ public:
     attempt(*this, [&] {
       function_.signature.check_result(result);
       const wire::Encoding how{call_.core.settings.limits, call_.options.plain};
-      call_.reply(wire::encode_result(result, how).bytes());
-      ended_ = true;
+      reply(changes_.after(wire::encode_result(result, how), arguments, how));
     });
   }
   void fail(const tw_value& error) override {
-    if (!std::exchange(ended_, true)) call_.fail(wire::encode_error(error).bytes());
+    if (std::exchange(ended_, true)) return;
+    const wire::Buffer encoded = wire::encode_error(error);
+    send_span(wire::peek_text(encoded.bytes(), "kind"));
+    call_.fail(encoded.bytes());
   }
   using host::Call::fail;
   void emit(const tw_value& /*item*/) override {}  // Streams are refused when they are loaded.
   [[nodiscard]] bool ended() const override { return ended_; }
   [[nodiscard]] bool stop_requested() const override { return false; }
 
+  [[nodiscard]] std::shared_ptr<host::Caller> caller() const override {
+    return plugins_.caller_of(*call_.who);
+  }
+  [[nodiscard]] host::Arguments changed() const override {
+    return {arguments.changed.data(), arguments.changed.size()};
+  }
+  void change(std::size_t index, const tw_value& now) override { changes_.set(index, now); }
+
 private:
+  void send_span(std::string_view error_kind) const {
+    if (!call_.options.trace || !call_.caller) return;
+    Value span = Value::Map{{"name", call_.name},
+                            {"host", call_.core.host},
+                            {"pid", getpid()},
+                            {"start", 0.0},
+                            {"seconds", Seconds(Clock::now() - started_).count()},
+                            {"calls", Value::List()}};
+    if (!error_kind.empty()) span.set("error", error_kind);
+    const wire::Buffer args = wire::encode(Value::List{call_.caller_id, span});
+    call_.caller->link.send(wire::Notification{"tw.span", args.bytes()});
+  }
+
+  InlinePlugins& plugins_;
   const host::Function& function_;
   daemon::Call& call_;
+  Changes changes_;
+  Clock::time_point started_;
   bool ended_ = false;
 };
 
@@ -52,13 +95,32 @@ void InlinePlugins::load(const std::string& path) {
 }
 
 void InlinePlugins::run(const host::Function& function, const CallPtr& call) {
-  const auto running = std::make_shared<InlineCall>(function, *call);
-  wire::Document document;
-  const auto arguments = bind_arguments(*running, call->body, {core_.settings.limits}, document);
+  const auto running = std::make_shared<InlineCall>(*this, function, *call);
+  const wire::Decoding how{.limits = core_.settings.limits, .changed = call->options.changed};
+  const auto arguments =
+      bind_arguments(*running, call->joined_arguments(), how, running->arguments);
   if (!arguments) return;
   current = running.get();
-  host::run_marked(function, [&] { function.start(running, *arguments); });
+  host::run_marked(function, [&] {
+    if (call->options.time.empty()) return void(function.start(running, *arguments));
+    const Value timed = host::measure(running, *arguments, call->options.time, most_seconds_timed);
+    if (!timed.is_nil()) running->reply(wire::encode(timed));
+  });
   current = nullptr;
+}
+
+std::shared_ptr<host::Caller> InlinePlugins::caller_of(const Caller& who) {
+  std::shared_ptr<host::Caller>& caller = callers_[who.id];
+  if (!caller)
+    caller = std::make_shared<host::Caller>(who.id, who.describe({}),
+                                            [this](auto job) { core_.loop.defer(std::move(job)); });
+  auto kept = caller;
+  if (who.gone) gone(who);
+  return kept;
+}
+
+void InlinePlugins::gone(const Caller& who) {
+  if (const auto known = callers_.extract(who.id)) known.mapped()->leave();
 }
 
 void InlinePlugins::call(host::Call* /*parent*/, std::string_view name, const tw_value& /*args*/,

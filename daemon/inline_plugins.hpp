@@ -14,6 +14,8 @@ public:
   void load(const std::string& path);
   [[nodiscard]] const host::Table& table() const { return table_; }
   void run(const host::Function& function, const CallPtr& call);
+  [[nodiscard]] std::shared_ptr<host::Caller> caller_of(const Caller& who);
+  void gone(const Caller& who);
 
   [[nodiscard]] const std::string& host() const override { return core_.host; }
   [[nodiscard]] wire::Detail detail() const override { return wire::Detail::source; }
@@ -27,6 +29,7 @@ public:
 private:
   Core& core_;
   host::Table table_;
+  std::map<std::uint64_t, std::shared_ptr<host::Caller>> callers_;
 };
 
 }  // namespace tracewire::daemon

@@ -50,9 +50,9 @@ Value Tally::latency() const {
   return Value::Map{{"p50", percentile(0.5)}, {"p90", percentile(0.9)}, {"p99", percentile(0.99)}};
 }
 
-void RecentErrors::record(std::string_view call, const wire::Buffer& error) {
+void RecentErrors::record(std::string_view call, const wire::Buffer& error, CallerPtr who) {
   log_error(fmt::format("error {} in {}: ", wire::peek_text(error.bytes(), "id"), call), error);
-  entries_.push_back({std::chrono::system_clock::now(), std::string(call), error});
+  entries_.push_back({std::chrono::system_clock::now(), std::string(call), error, std::move(who)});
   bytes_ += error.size();
   while (entries_.size() > most_recent_errors || bytes_ > most_recent_bytes) {
     bytes_ -= entries_.front().error.size();
@@ -60,11 +60,11 @@ void RecentErrors::record(std::string_view call, const wire::Buffer& error) {
   }
 }
 
-Value RecentErrors::list(std::string_view id, wire::Detail detail) const {
+Value RecentErrors::list(const Caller& reader, std::string_view id, wire::Detail detail) const {
   Value::List listed;
   for (const Entry& entry : entries_) {
     const std::string_view its_id = wire::peek_text(entry.error.bytes(), "id");
-    if (!id.empty() && id != its_id) continue;
+    if ((!id.empty() && id != its_id) || !reader.may_see(entry.who.get())) continue;
     listed.emplace_back(
         Value::Map{{"id", its_id},
                    {"time", Seconds(entry.time.time_since_epoch()).count()},

@@ -6,6 +6,7 @@
 #include <map>
 #include <string>
 
+#include "daemon/caller.hpp"
 #include "daemon/loop.hpp"
 #include "wire/codec.hpp"
 #include "wire/error.hpp"
@@ -33,15 +34,16 @@ private:
 class RecentErrors {
 public:
   // Logs the encoded error frame in full, and keeps it for a while.
-  void record(std::string_view call, const wire::Buffer& error);
-  // All, or those with `id`.
-  [[nodiscard]] Value list(std::string_view id, wire::Detail detail) const;
+  void record(std::string_view call, const wire::Buffer& error, CallerPtr who = nullptr);
+  // All that `reader` may see, or those with `id`.
+  [[nodiscard]] Value list(const Caller& reader, std::string_view id, wire::Detail detail) const;
 
 private:
   struct Entry {
     std::chrono::system_clock::time_point time;
     std::string call;
     wire::Buffer error;
+    CallerPtr who;
   };
   std::deque<Entry> entries_;
   std::size_t bytes_ = 0;

@@ -51,9 +51,10 @@ tracewired = executable(
   'tracewired',
   'address.cpp', 'builtins.cpp', 'call.cpp', 'call_queue.cpp', 'clients.cpp', 'config.cpp',
   'daemon.cpp', 'death.cpp', 'dispatch.cpp', 'flags.cpp', 'inline_plugins.cpp', 'ledger.cpp',
-  'link.cpp', 'listener.cpp', 'log.cpp', 'loop.cpp', 'main.cpp', 'output_pipe.cpp', 'peer.cpp',
-  'process.cpp', 'router.cpp', 'service.cpp', 'settings.cpp', 'transfer.cpp', 'upstream.cpp',
-  'worker_peer.cpp',
+  'life.cpp', 'link.cpp', 'listener.cpp', 'log.cpp', 'loop.cpp', 'main.cpp', 'modules.cpp',
+  'output_pipe.cpp', 'peer.cpp', 'peer_callers.cpp', 'process.cpp', 'refs.cpp', 'reservations.cpp',
+  'router.cpp', 'service.cpp', 'settings.cpp', 'splice.cpp', 'transfer.cpp', 'upstream.cpp',
+  'worker_peer.cpp', 'worker_status.cpp',
   access_sources, system_sources, workspace_sources,
   cpp_args: '-DTRACEWIRE_BIN_TO_WORKERS="@0@"'.format(bin_to_workers),
   dependencies: [

@@ -5,6 +5,7 @@
 
 #include "daemon/contract.hpp"
 #include "daemon/log.hpp"
+#include "wire/token.hpp"
 
 namespace tracewire::daemon {
 namespace {
@@ -14,6 +15,7 @@ using wire::Side;
 // A caller's next calls wait while this much is on its way in chunks.
 constexpr std::uint64_t most_moving_bytes = std::uint64_t{64} << 20U;
 constexpr std::uint64_t most_lingering_each = 2048;
+constexpr std::size_t most_caller_bytes = 65536;
 
 }  // namespace
 
@@ -59,7 +61,7 @@ CallPtr Peer::enter(const wire::Request& request, bool silent) {
   call->typed = typed_;
   call->silent = silent;
   if (!typed_) call->options = {.timeout = request.options.timeout, .plain = true};
-  call->options.reentrant = false;
+  call->options.reentrant = call->options.keep = false;
   call->options.nested = call->options.nested || is_worker();
   call->options.detached = call->options.detached && is_worker();
   asked_.emplace(key, call);
@@ -77,7 +79,14 @@ void Peer::admit(const CallPtr& call) {
   };
   const auto parent_id = std::exchange(call->options.parent, {});
   CallPtr parent = parent_id ? given(*parent_id) : nullptr;
+  if (!attribute(*call, parent)) return;
   if (parent && parent->answered()) parent = nullptr;
+  if (const wire::Options& options = call->options;
+      options.ref != 0 || !options.refs.empty() || !options.changes.empty()) {
+    if (is_worker() || is_upstream()) return call->refuse("ArgumentError", "refs are a client's");
+    core_.attach_refs(call);
+    if (call->answered()) return;
+  }
 
   try {
     wire::check_name(call->name);
@@ -102,6 +111,32 @@ void Peer::admit(const CallPtr& call) {
   if (parent) parent->adopt(*call);
   if (call->time_left() == 0.0) return Holder::expire(*call);
   core_.route(call);
+}
+
+void Peer::on_notification(const wire::Notification& notification) {
+  const auto [name, args] = notification;
+  if (is_worker() || is_upstream()) {
+    if (name == "tw.span") pass_span_on(args);
+  } else if (identity_ && typed_ && name == "tw.drop") {
+    core_.drop_refs(*identity_, wire::decode(args).items());
+  } else if (identity_ && typed_ && name == "tw.caller") {
+    if (args.size() > most_caller_bytes)
+      throw wire::Failure(wire::own_error("ProtocolError", "a tw.caller has at most 64 KiB"));
+    meet(wire::decode(args));
+  } else if (identity_ && name == "tw.gone") {
+    if (const auto known = callers_.extract(wire::decode(args)[0].integer()))
+      see_off(*known.mapped());
+  }
+}
+
+void Peer::pass_span_on(std::string_view args) {
+  wire::Cursor cursor(args);
+  if (cursor.next().number != 2) return;
+  const CallPtr call = given(static_cast<wire::Id>(cursor.next().number));
+  if (!call || !call->caller || !call->options.trace) return;
+  const std::string items =
+      std::string(wire::encode(call->caller_id).bytes()).append(cursor.rest());
+  call->caller->link.send(wire::Notification{"tw.span", wire::encode_list(2, items).bytes()});
 }
 
 // A stream's item or a callback goes to whoever made the call.
@@ -191,10 +226,20 @@ void Peer::give(const CallPtr& call, std::string_view name, bool in_chunks) {
   wire::Request request{.id = id, .name = name, .options = call->options};
   request.options.timeout = is_upstream() ? call->time_left() : std::nullopt;
   request.options.detached = false;
+  request.options.keep = call->options.keep && is_worker();
+  request.options.caller = 0;
+  // Items and callbacks name the call that they belong to.
+  if (call->who && (is_worker() || is_upstream()) && !call->is_item() && name != "tw.callback") {
+    introduce(call->who, std::string_view(call->name).substr(0, call->name.size() - name.size()));
+    request.options.caller = call->who->id;
+  }
   if (!in_chunks && !call->large()) {
-    const std::string_view parts = call->body.bytes().substr(wire::list_of_two.size());
-    request.args = parts.substr(0, call->args_bytes);
-    request.kwargs = parts.substr(call->args_bytes);
+    const wire::Buffer joined = call->spliced.empty() ? wire::Buffer() : call->joined_arguments();
+    const std::string_view parts =
+        (joined.empty() ? call->body : joined).bytes().substr(wire::list_of_two.size());
+    const bool measured = joined.empty() && call->args_bytes > 0;
+    request.args = measured ? parts.substr(0, call->args_bytes) : wire::Cursor(parts).skip();
+    request.kwargs = parts.substr(request.args.size());
     link.send(request);
     if (!is_worker()) call->body = {};  // Only a worker's call may have to be sent again.
     return on_uploaded(*call);
@@ -213,13 +258,14 @@ void Peer::give(const CallPtr& call, std::string_view name, bool in_chunks) {
       call->body.empty()
           ? std::make_unique<Transfer>(*call, Side::request, call->size,
                                        Transfer::End{call->caller, call->caller_id}, sink, done)
-          : std::make_unique<Transfer>(*call, Side::request, call->body, sink, done);
+          : std::make_unique<Transfer>(*call, Side::request, call->arguments(), sink, done);
 }
 
 CallPtr Peer::release(Call& call) {
   CallPtr kept = std::move(given_.extract(call.callee_id).mapped());
   call.holder = call.callee = nullptr;
-  if (call.answered()) call.timer.stop();
+  if (call.answered()) call.settle();
+  if (call.who && call.who->gone && (is_worker() || is_upstream())) tell_gone(*call.who);
   on_released(call);
   return kept;
 }
@@ -242,6 +288,7 @@ void Peer::on_response(const CallPtr& call, const wire::Response& response) {
   if (!response.error.empty()) return call->fail(response.error);
   if (call->download) return call->refuse("Unreachable", "its result broke off halfway");
   call->upload.reset();
+  if (call->is_item() && core_.pauses(call)) return;
   call->succeed(response.result);
 }
 

@@ -14,6 +14,14 @@ class Peer : public Holder, protected Link::Owner {
 public:
   Peer(Core& core, Fd socket, const wire::Limits& limits);
 
+  // For whom this peer's calls are made from now on.
+  void identify(CallerPtr caller);
+  // Its callers have gone, and what they left on the board goes too. Call it once none of its calls
+  // is open.
+  void part();
+  [[nodiscard]] const CallerPtr& identity() const { return identity_; }
+  [[nodiscard]] std::vector<CallPtr> all_asked() const;
+
   // Sends the call on. `in_chunks` forces that for a small one, so that only it can be refused.
   void give(const CallPtr& call, std::string_view name, bool in_chunks = false);
   // The call is no longer with this peer. Gives the reference that kept it alive.
@@ -55,7 +63,7 @@ protected:
 
   virtual wire::Id next_id();
   virtual void on_request(const wire::Request& request);
-  virtual void on_notification(const wire::Notification& /*notification*/) {}
+  virtual void on_notification(const wire::Notification& notification);
   virtual void on_response(const CallPtr& call, const wire::Response& response);
   virtual void on_goodbye(const wire::Goodbye& /*goodbye*/) {}
   // The call's arguments have all been sent; or its result, or a stream's item, has begun to come.
@@ -66,7 +74,6 @@ protected:
   CallPtr enter(const wire::Request& request, bool silent);
   void admit(const CallPtr& call);
   [[nodiscard]] CallPtr given(wire::Id id) const;
-  [[nodiscard]] std::vector<CallPtr> all_asked() const;
   [[nodiscard]] std::vector<CallPtr> all_given() const;  // Oldest first.
   void cancel_asked(std::string_view why);               // All but notifications.
 
@@ -88,6 +95,20 @@ private:
   [[nodiscard]] CallPtr asked(wire::Id id) const;
   void send_back(const CallPtr& call, const CallPtr& parent);
 
+  void pass_span_on(std::string_view args);
+
+  // In peer_callers.cpp.
+  // Sets the call's `who`, or refuses it and gives false.
+  bool attribute(Call& call, const CallPtr& parent);
+  void introduce(const CallerPtr& who, std::string_view prefix);
+  void tell_gone(const Caller& who);
+  void meet(const Value& args);
+  void see_off(Caller& who);
+
+  CallerPtr identity_;
+  // A worker or upstream: whom it has been told of, by id. A client: whom it has told of.
+  std::unordered_map<std::uint64_t, CallerPtr> callers_;
+  std::shared_ptr<Peer*> self_;
   wire::Id last_id_ = 0;
   std::uint64_t last_key_ = std::uint64_t{1} << 32U;  // Above every id.
   std::vector<std::function<void()>> on_drained_;

@@ -32,7 +32,9 @@ bool names_a_file_of(const ServiceSettings& settings, std::string_view function)
     return stem == prefix || (stem.starts_with("lib") && stem.substr(3) == prefix);
   };
   return std::any_of(settings.python.begin(), settings.python.end(), named) ||
-         std::any_of(settings.plugins.begin(), settings.plugins.end(), named);
+         std::any_of(settings.plugins.begin(), settings.plugins.end(), named) ||
+         std::any_of(settings.modules.begin(), settings.modules.end(),
+                     [&](const auto& module) { return module.name == module_of(function); });
 }
 
 }  // namespace
@@ -58,7 +60,9 @@ bool Service::may_have(std::string_view function) const {
                     : (first_load_ || failed()) && names_a_file_of(settings_, function);
 }
 
-void Service::configure(ServiceSettings settings) {
+void Service::configure(ServiceSettings settings, std::function<void(const Value&)> done) {
+  if (configured_) report(wire::own_error("Cancelled", "a later version took its place"));
+  configured_ = std::move(done);
   drop_candidates();
   reload_problem_ = {};
   if (has_loaded_ && !first_load_ && !failed()) {
@@ -73,11 +77,21 @@ void Service::configure(ServiceSettings settings) {
   top_up();
 }
 
+void Service::give_up_loading(const Value& error) {
+  report(error);
+  drop_candidates();
+  core_.changed();
+}
+
+void Service::report(const Value& error) {
+  if (configured_)
+    core_.loop.defer([done = std::exchange(configured_, {}), error] { done(error); });
+}
+
 bool Service::spawn(const ServiceSettings& settings, bool candidate) {
   try {
-    workers_.push_back(
-        std::make_unique<WorkerPeer>(core_, *this, settings, Process(core_.loop, settings)));
-    workers_.back()->candidate = candidate;
+    workers_.push_back(std::make_unique<WorkerPeer>(core_, *this, settings,
+                                                    Process(core_.loop, settings), candidate));
     return true;
   } catch (const std::runtime_error& error) {
     const auto text =
@@ -95,6 +109,7 @@ void Service::top_up() {
     return count(State::starting) + count(State::serving) +
            (first_load_ ? 0 : count(State::condemned));
   };
+  if (modules && present() == 0) settings_.modules = modules->survivors();
   while (present() < settings_.workers)
     if (!spawn(settings_, false)) return;
 }
@@ -105,6 +120,7 @@ void Service::top_up_after(Seconds delay) {
 
 void Service::loaded(WorkerPeer& worker, const Value& functions) {
   for (const Value& function : functions.items()) {
+    if (modules || !function["loader"].is_nil()) continue;
     const std::string clash = core_.clash(*this, function["name"].text());
     if (clash.empty()) continue;
     worker.retire();
@@ -115,13 +131,37 @@ void Service::loaded(WorkerPeer& worker, const Value& functions) {
   if (!problem_.is_nil() && !first_load_) log("the service \"{}\" serves again", name_);
   problem_ = {};
   has_loaded_ = true;
-  functions_ = functions.items();
+  loaders_.clear();
+  for (const Value& function : functions.items())
+    if (!function["loader"].is_nil()) loaders_[function["loader"].text()] = function["file"].text();
+  set_functions(functions.items());
+  if (!candidate_) report({});
+  settle();
+}
+
+void Service::set_functions(Value::List functions) {
+  std::erase_if(functions, [](const Value& function) { return !function["loader"].is_nil(); });
+  functions_ = std::move(functions);
   manners_.clear();
   for (const Value& function : functions_)
     manners_[function["name"].text()] = {
         !function["async"].is_true() && !function["stream"].is_true(),
-        function["interruptible"].is_true()};
-  settle();
+        function["interruptible"].is_true(), function["language"].text() == "python"};
+}
+
+void Service::replace_functions(std::string_view module, const Value& functions) {
+  Value::List all = functions.items();
+  for (const Value& function : functions_)
+    if (module_of(function["name"].text()) != module) all.push_back(function);
+  set_functions(std::move(all));
+}
+
+// A new worker's instruments enter only once the old workers' have exited.
+void Service::enter_instruments() {
+  const auto in_the_way = [](const auto& worker) { return worker->exiting(); };
+  if (std::any_of(workers_.begin(), workers_.end(), in_the_way)) return;
+  for (const auto& worker : workers_)
+    if (!worker->candidate) worker->enter_instruments();
 }
 
 void Service::take_over() {
@@ -130,6 +170,7 @@ void Service::take_over() {
   for (const auto& worker : workers_) {
     if (std::exchange(worker->candidate, false)) continue;
     worker->hand_back_unstarted();
+    worker->exit_instruments();
     worker->retire();
   }
 }
@@ -145,6 +186,8 @@ void Service::failed_to_load(WorkerPeer& worker, const Value& error) {
 }
 
 void Service::start_failed(const Value& error, bool candidate) {
+  if (modules && modules->lose_all(error)) return top_up_after(Seconds(0));
+  if (candidate || !candidate_) report(error);
   // A retry that fails as before is not logged again, and keeps the id that the log has.
   if (candidate || first_load_ || error["kind"] != problem_["kind"] ||
       error["message"] != problem_["message"]) {
@@ -192,6 +235,7 @@ void Service::settle() {
       for (const CallPtr& request : std::exchange(restart_requests_, {}))
         serving() ? request->reply(wire::encoded_nil) : request->fail(problem_);
   }
+  enter_instruments();
   dispatch_soon();
   core_.changed();
 }
@@ -209,6 +253,7 @@ void Service::restart(const CallPtr& request) {
 
 void Service::retire(const std::string& force_because) {
   retired_ = true;
+  if (configured_) report(wire::own_error("Cancelled", "the service has been stopped"));
   drop_candidates();
   if (!queue_.empty() && force_because.empty()) return;
   back_off_.stop();
@@ -221,14 +266,16 @@ void Service::retire(const std::string& force_because) {
     request->refuse("Cancelled", "the service has been stopped");
 }
 
-Value Service::status() const {
+Value Service::status(const Caller& reader) const {
   Value::List workers;
   for (const auto& worker : workers_)
-    if (worker->state() != State::dead) workers.push_back(worker->status());
+    if (worker->state() != State::dead) workers.push_back(worker->status(reader));
   const Value& error = problem_.is_nil() ? reload_problem_ : problem_;
   const Value problem =
       error.is_nil() ? Value()
-                     : detail::render_error(wire::trimmed(error, core_.settings.error_detail));
+      : !reader.rights.allow.empty()
+          ? "it failed to start; this token may not see why"
+          : detail::render_error(wire::trimmed(error, core_.settings.error_detail));
   return Value::Map{{"name", name_},
                     {"state", serving()  ? "serving"
                               : failed() ? "failed"

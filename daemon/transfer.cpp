@@ -14,18 +14,18 @@ constexpr std::uint64_t window_bytes = 8 * wire::chunk_bytes;
 Transfer::Transfer(Call& call, wire::Side side, std::uint64_t size, End source, End sink, Done done)
     : call_(call), side_(side), size_(size), source_(source), sink_(sink), done_(std::move(done)) {
   if (sink_.peer) return;
-  memory_ = wire::Buffer(static_cast<std::size_t>(size));
+  memory_ = wire::body_buffer(static_cast<std::size_t>(size));
   granted_ = size;
   source_.peer->link.send(wire::Credit{side_, source_.id, size});
 }
 
-Transfer::Transfer(Call& call, wire::Side side, wire::Buffer source, End sink, Done done)
+Transfer::Transfer(Call& call, wire::Side side, Rope source, End sink, Done done)
     : call_(call),
       side_(side),
       size_(source.size()),
       sink_(sink),
       done_(std::move(done)),
-      memory_(std::move(source)) {}
+      rope_(std::move(source)) {}
 
 void Transfer::take(std::string_view chunk) {
   if (!source_.peer || chunk.size() > granted_ - passed_)
@@ -76,8 +76,7 @@ void Transfer::pump() {
   }
   while (passed_ < allowed_ && sink_has_room()) {
     const auto count = std::min<std::uint64_t>(allowed_ - passed_, wire::chunk_bytes);
-    pass(
-        memory_.bytes().substr(static_cast<std::size_t>(passed_), static_cast<std::size_t>(count)));
+    pass(rope_.take(static_cast<std::size_t>(count)));
   }
   if (complete()) std::exchange(done_, {})({});
 }

@@ -7,7 +7,7 @@
 
 #include <functional>
 
-#include "wire/codec.hpp"
+#include "daemon/rope.hpp"
 #include "wire/message.hpp"
 
 namespace tracewire::daemon {
@@ -25,7 +25,7 @@ public:
   using Done = std::function<void(wire::Buffer)>;
 
   Transfer(Call& call, wire::Side side, std::uint64_t size, End source, End sink, Done done);
-  Transfer(Call& call, wire::Side side, wire::Buffer source, End sink, Done done);
+  Transfer(Call& call, wire::Side side, Rope source, End sink, Done done);
 
   void take(std::string_view chunk);  // Throws a wire::Failure if it had no credit.
   void allow(std::uint64_t bytes);    // The sink's credit.
@@ -45,6 +45,7 @@ private:
   End source_;
   End sink_;
   Done done_;
+  Rope rope_;
   wire::Buffer memory_;
   std::uint64_t allowed_ = 0;
   std::uint64_t granted_ = 0;

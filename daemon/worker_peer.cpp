@@ -20,6 +20,7 @@ constexpr std::size_t most_backlog_bytes = std::size_t{1} << 20U;
 // The slate's other slots stay free for plain calls.
 constexpr std::size_t most_lingering_calls = std::size_t{Slate::slots} / 4 * 3;
 constexpr int most_lost_workers = 3;
+constexpr std::size_t most_kept_errors = 64;
 
 wire::Limits limits_for(const Core& core) {
   wire::Limits limits = core.settings.limits.at_least_defaults();
@@ -35,46 +36,38 @@ bool obeys_stop(std::string_view kind) {
 
 }  // namespace
 
-class WorkerPeer::Control final : public Peer {
-public:
-  Control(Core& core, Fd socket) : Peer(core, std::move(socket), limits_for(core)) {}
-
-  void ask(std::string_view name, const Value::List& args, Call::Done done, Seconds patience) {
-    const CallPtr call = Call::own(core_, name, args, std::move(done));
-    if (!link.open()) return call->cancel("the worker has gone");
-    call->set_timeout(patience.count());
-    give(call, name);
-  }
-  void close() {
-    link.close();
-    for (const CallPtr& call : all_given()) call->cancel("the worker has gone");
-  }
-
-private:
-  void on_request(const wire::Request& /*request*/) override {}
-  void on_refused(const Value& /*error*/, std::optional<wire::Id> /*request*/) override {}
-  void on_end(const std::string& /*reason*/, bool /*can_still_write*/) override {}
-};
-
-WorkerPeer::WorkerPeer(Core& core, Service& service, ServiceSettings settings, Process process)
+WorkerPeer::WorkerPeer(Core& core, Service& service, ServiceSettings settings, Process process,
+                       bool candidate)
     : Peer(core, std::move(process.calls), limits_for(core)),
+      candidate(candidate),
       service_(service),
       settings_(std::move(settings)),
       process_(std::move(process)),
-      control_(std::make_unique<Control>(core, std::move(process_.control))),
+      control_(std::make_unique<ControlLine>(core, std::move(process_.control), limits_for(core))),
       standard_output_(core.loop, std::move(process_.standard_output), 1, service.name(),
                        [this] { return watched(); }),
       standard_error_(core.loop, std::move(process_.standard_error), 2, service.name(),
-                      [this] { return watched(); }) {
+                      [this] { return watched(); }),
+      instruments_(settings_.instruments.empty() ? Instruments::none
+                   : candidate                   ? Instruments::due
+                                                 : Instruments::entered) {
+  const auto own = std::make_shared<Caller>();
+  own->address = fmt::format("the service \"{}\"", service.name());
+  identify(own);
   process_.on_exit([this](Exit exit) { on_exit(exit); });
   load();
 }
 
-WorkerPeer::~WorkerPeer() = default;
+WorkerPeer::~WorkerPeer() { life_->end(); }
 
 void WorkerPeer::load() {
   const Limits& limits = core_.settings.limits;
+  Value::List modules;
+  for (const auto& module : settings_.modules) modules.push_back(describe(module));
   const Value service = Value::Map{
+      {"modules", modules},
+      {"instruments", Value::List(settings_.instruments.begin(), settings_.instruments.end())},
+      {"enter", !candidate},
       {"python", Value::List(settings_.python.begin(), settings_.python.end())},
       {"plugins", Value::List(settings_.plugins.begin(), settings_.plugins.end())},
       {"venv", settings_.venv},
@@ -109,10 +102,41 @@ void WorkerPeer::on_loaded(std::string_view error, std::string_view result) {
   service_.loaded(*this, wire::decode(result));
 }
 
+void WorkerPeer::enter_instruments() {
+  if (instruments_ != Instruments::due || state_ != State::serving) return;
+  instruments_ = Instruments::entering;
+  const CallPtr call = Call::own(core_, "tw.enter", {}, [this](auto error, auto /*result*/) {
+    if (instruments_ == Instruments::entering)
+      instruments_ = error.empty() ? Instruments::entered : Instruments::none;
+    if (error.empty() || state_ != State::serving) return service_.dispatch_soon();
+    retire();
+    service_.failed_to_load(*this, wire::decode_error(error));
+  });
+  call->set_timeout(settings_.start_timeout);
+  give(call, call->name);
+}
+
+void WorkerPeer::exit_instruments() {
+  if (instruments_ == Instruments::none || instruments_ == Instruments::due ||
+      state_ != State::serving)
+    return;
+  instruments_ = Instruments::exiting;
+  const CallPtr call = Call::own(core_, "tw.exit", {}, [this](auto error, auto /*result*/) {
+    if (!error.empty())
+      core_.errors.record(fmt::format("the reload of the service \"{}\"", service_.name()),
+                          wire::Buffer(error));
+    instruments_ = Instruments::none;
+    service_.enter_instruments();
+  });
+  call->set_timeout(settings_.start_timeout);
+  give(call, call->name);
+}
+
 bool WorkerPeer::has_room(bool reentrant) const {
   if (cut_off_ || !link.open()) return false;
   if (given_.size() >= Slate::slots - 1) return false;
   if (reentrant) return state_ != State::starting;
+  if (instruments_ == Instruments::due || instruments_ == Instruments::entering) return false;
   return state_ == State::serving && !candidate && link.backlog() < most_backlog_bytes;
 }
 
@@ -132,6 +156,7 @@ void WorkerPeer::run(const CallPtr& call) {
                           {{"limit", most_lingering_calls}});
     call->seat.set(call->caller->lingering, 1);
   }
+  if (call->tap) call->ran_in = life_;
   give(call, call->name);
 }
 
@@ -159,11 +184,18 @@ void WorkerPeer::on_written() {
 
 void WorkerPeer::on_response(const CallPtr& call, const wire::Response& response) {
   if (!call->is_own()) service_.note_answer();
+  if (call->options.debug && !response.error.empty()) keep_frames(*call, response.error);
   if (!call->answered() && !call->overdue) return Peer::on_response(call, response);
   release(*call);
   if (!response.error.empty() && !obeys_stop(wire::peek_text(response.error, "kind")))
     core_.errors.record(call->name + " (after its caller was answered)",
-                        wire::Buffer(response.error));
+                        wire::Buffer(response.error), call->who);
+}
+
+void WorkerPeer::keep_frames(const Call& call, std::string_view error) {
+  std::vector<Caller::Kept>& kept = call.who->kept;
+  if (kept.size() >= most_kept_errors) kept.erase(kept.begin());
+  kept.push_back({std::string(wire::peek_text(error, "id")), life_, call.manner.python});
 }
 
 bool WorkerPeer::withdraw(Call& call) {
@@ -177,7 +209,18 @@ void WorkerPeer::abandon(Call& call) {
   if (withdraw(call)) return void(release(call));
   link.send(wire::Cancel{call.callee_id});  // Ends its result's transfer, if there is one.
   if (!call.overdue) ask_to_stop(call, {});
+  // Nobody else's state is lost with a client's own worker.
+  if (service_.modules || core_.awaits_quiet) force(call);
   leave_if_done();
+}
+
+void WorkerPeer::force(Call& call) {
+  if (!std::exchange(call.overdue, true)) wait_out_grace(call);
+}
+
+void WorkerPeer::force_abandoned() {
+  for (const CallPtr& call : all_given())
+    if (call->answered()) force(*call);
 }
 
 void WorkerPeer::ask_to_stop(Call& call, Call::Done with_stack) {
@@ -217,7 +260,8 @@ void WorkerPeer::wait_out_grace(Call& call, bool was_kept_waiting) {
     const CallPtr other = given(process_.slate().running);
     const bool kept_waiting = process_.slate().held() || (other && !other->overdue);
     if (kept_waiting || was_kept_waiting) return wait_out_grace(call, kept_waiting);
-    replace(fmt::format("{} ran out of time and did not stop within {:g} s (grace)", call.name,
+    replace(fmt::format("{} {} and did not stop within {:g} s (grace)", call.name,
+                        call.time_left() == 0.0 ? "ran out of time" : "was given up",
                         settings_.grace));
   });
 }
@@ -247,7 +291,17 @@ void WorkerPeer::retire() {
   }
   if (state_ != State::starting && state_ != State::serving) return;
   state_ = State::retiring;
+  end_life();
+  life_->explain(wire::own_error(
+      "Crashed",
+      fmt::format("the worker of the service \"{}\" was replaced by a reload, or stopped",
+                  service_.name())));
   leave_if_done();
+}
+
+void WorkerPeer::end_life() {
+  life_->end();
+  for (const CallPtr& call : reserved.all()) service_.take_back(reserved.remove(*call));
 }
 
 void WorkerPeer::leave_if_done() {
@@ -268,6 +322,7 @@ void WorkerPeer::replace(std::string because) {
   if (state_ == State::condemned || state_ == State::dead) return;
   state_ = State::condemned;
   replaced_because_ = std::move(because);
+  end_life();
   hand_back_unstarted();
   kill_when_allowed();
 }
@@ -305,6 +360,8 @@ void WorkerPeer::on_exit(Exit exit) {
   link.drain();
   link.close();
   const State before = std::exchange(state_, State::dead);
+  instruments_ = Instruments::none;
+  end_life();
   timer_.stop();
   const auto death = std::make_shared<Death>(Death{service_.name(),
                                                    exit,
@@ -341,9 +398,12 @@ void WorkerPeer::on_exit(Exit exit) {
   auto answer = [this, death, lost, expected] {
     if (loading_) service_.failed_to_load(*this, death->error("", false));
     if (!loading_ && !expected && lost.empty())
-      core_.errors.record(service_.name(), wire::encode_error(death->error("", false)));
+      core_.errors.record(service_.name(), wire::encode_error(death->error("", false)),
+                          service_.modules ? service_.modules->owner : nullptr);
     for (auto one = lost.rbegin(); one != lost.rend(); ++one)
       one->first->give_up(death->error(one->first->name, one->second));
+    life_->explain(death->error("", false));
+    part();
     control_->close();
     service_.remove(*this);
   };
@@ -353,32 +413,6 @@ void WorkerPeer::on_exit(Exit exit) {
   core_.loop.offload([death, report = std::move(report),
                       host = core_.host] { death->crash = host::read_crash(report, host); },
                      answer);
-}
-
-Value WorkerPeer::status() const {
-  Value::List names;
-  for (const CallPtr& call : all_given())
-    if (call->tally && process_.slate().started(call->callee_id)) names.emplace_back(call->name);
-  const char* const state = state_ == State::starting  ? "starting"
-                            : state_ != State::serving ? "retiring"
-                            : names.empty()            ? "idle"
-                                                       : "busy";
-  return Value::Map{{"pid", process_.slate().pid.load()}, {"state", state}, {"running", names}};
-}
-
-void WorkerPeer::ask_for_stacks(bool native, std::function<void(Value)> done) {
-  Value::List unknown;
-  const Value now = status();
-  for (const Value& name : now["running"].items())
-    unknown.emplace_back(Value::Map{{"name", name}, {"traceback", Value::List()}});
-  Value stacks = Value::Map{{"service", service_.name()}, {"pid", now["pid"]}, {"calls", unknown}};
-  control_->ask(
-      "tw.stack", {native},
-      [stacks = std::move(stacks), done = std::move(done)](auto error, auto calls) mutable {
-        if (error.empty()) stacks.set("calls", wire::decode(calls));
-        done(std::move(stacks));
-      },
-      2s);
 }
 
 }  // namespace tracewire::daemon

@@ -7,6 +7,8 @@
 // to the service if it had not started.
 #pragma once
 
+#include "daemon/call_queue.hpp"
+#include "daemon/control_line.hpp"
 #include "daemon/death.hpp"
 #include "daemon/output_pipe.hpp"
 #include "daemon/peer.hpp"
@@ -18,7 +20,8 @@ class WorkerPeer final : public Peer {
 public:
   enum class State { starting, serving, retiring, leaving, condemned, dead };
 
-  WorkerPeer(Core& core, Service& service, ServiceSettings settings, Process process);
+  WorkerPeer(Core& core, Service& service, ServiceSettings settings, Process process,
+             bool candidate);
   ~WorkerPeer() override;
 
   [[nodiscard]] State state() const { return state_; }
@@ -29,6 +32,12 @@ public:
   [[nodiscard]] std::size_t calls() const { return given_.size(); }
   [[nodiscard]] bool has_room(bool reentrant) const;
 
+  // False if the call needs another worker, which is still there.
+  [[nodiscard]] bool suits(const Call& call) const {
+    return !call.place || !call.place->worker() || call.place == life_;
+  }
+  [[nodiscard]] Service& service() const { return service_; }
+
   void run(const CallPtr& call);
   void abandon(Call& call) override;
   void expire(Call& call) override;
@@ -37,14 +46,22 @@ public:
   void retire();
   void replace(std::string because);
 
-  [[nodiscard]] Value status() const;
-  // `done` gets `{service, pid, calls}`, within two seconds.
-  void ask_for_stacks(bool native, std::function<void(Value)> done);
+  // Gives each handler that nobody waits for its `grace`, as after a deadline.
+  void force_abandoned();
 
-  bool candidate = false;  // Started by a reload that has not taken over yet.
+  void enter_instruments();
+  void exit_instruments();
+  [[nodiscard]] bool exiting() const { return instruments_ == Instruments::exiting; }
+
+  [[nodiscard]] Value status(const Caller& reader) const;
+  // `done` gets `{service, pid, calls}`, within two seconds.
+  void ask_for_stacks(const Caller& reader, bool native, std::function<void(Value)> done);
+
+  bool candidate;      // Started by a reload that has not taken over yet.
+  CallQueue reserved;  // Calls that only it can run, in a service with several workers.
 
 private:
-  class Control;
+  enum class Instruments { none, due, entering, entered, exiting };
 
   wire::Id next_id() override;
   void on_response(const CallPtr& call, const wire::Response& response) override;
@@ -61,6 +78,9 @@ private:
   void hand_back(const CallPtr& call);
   void ask_to_stop(Call& call, Call::Done with_stack);
   void wait_out_grace(Call& call, bool was_kept_waiting = false);
+  void force(Call& call);
+  void end_life();
+  void keep_frames(const Call& call, std::string_view error);
   void leave_if_done();
   void kill_when_allowed();
   void on_exit(Exit exit);
@@ -70,10 +90,12 @@ private:
   Service& service_;
   const ServiceSettings settings_;
   Process process_;
-  std::unique_ptr<Control> control_;
+  std::unique_ptr<ControlLine> control_;
   OutputPipe standard_output_;
   OutputPipe standard_error_;
+  const std::shared_ptr<Life> life_ = std::make_shared<Life>(*this);
   State state_ = State::starting;
+  Instruments instruments_;
   std::string replaced_because_;
   std::size_t occupied_ = 0;
   bool loading_ = true;

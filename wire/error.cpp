@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <tracewire/detail/render.hpp>
+
 #include <algorithm>
 #include <atomic>
 #include <numeric>
@@ -56,19 +58,8 @@ std::size_t distance(std::string_view a, std::string_view b) {
 
 // The length of the multi-byte character at the start of `text`, or 0 if there is none.
 std::size_t character_length(std::string_view text, bool allow_surrogates) {
-  const auto lead = static_cast<unsigned char>(text[0]);
-  if (lead < 0xc2 || lead > 0xf4) return 0;
-  const std::size_t length = lead < 0xe0 ? 2 : lead < 0xf0 ? 3 : 4;
-  if (text.size() < length) return 0;
-  std::uint32_t code = lead & (0x7fU >> length);
-  for (std::size_t i = 1; i < length; ++i) {
-    const auto byte = static_cast<unsigned char>(text[i]);
-    if ((byte & 0xc0U) != 0x80) return 0;
-    code = code << 6U | (byte & 0x3fU);
-  }
-  const bool overlong = (length == 3 && code < 0x800) || (length == 4 && code < 0x10000);
-  const bool surrogate = code >= 0xd800 && code < 0xe000;
-  return overlong || code > 0x10ffff || (surrogate && !allow_surrogates) ? 0 : length;
+  const auto [length, code] = detail::first_character(text);
+  return code >= 0xd800 && code < 0xe000 && !allow_surrogates ? 0 : length;
 }
 
 }  // namespace
