@@ -11,7 +11,7 @@ namespace tracewire::host {
 
 // One call, as instruments see it. Every hook of every instrument gets the same one.
 struct Observed {
-  Call& call;
+  std::shared_ptr<Call> call;
   std::uint64_t id;  // Unique in this process.
   const tw_value& args;
   const tw_value& kwargs;

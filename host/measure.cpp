@@ -180,7 +180,6 @@ Value measure(const std::shared_ptr<Call>& call, const Arguments& arguments,
   const std::string prefix = function.traits.name + ": cannot time it: ";
   try {
     if (function.traits.stream) refuse_timing("it is a stream; time a function that reads it");
-    if (function.traits.async) refuse_timing("it is a coroutine; time a function that calls it");
     Sampler sampler(*call, TimingPlan(wire::decode_result(wire::Buffer(settings)).root),
                     most_seconds);
     function.repeat(call, arguments, sampler);

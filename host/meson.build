@@ -6,6 +6,21 @@ signature_lib = static_library(
 signature_dep = declare_dependency(link_with: signature_lib, dependencies: wire_dep)
 
 host_include = include_directories('include')
+# A plugin needs only headers.
+plugin_dep = declare_dependency(include_directories: [wire_include, host_include], dependencies: threads_dep)
+install_subdir('include/tracewire', install_dir: get_option('includedir'))
+pkgconfig.generate(
+  name: 'tracewire-plugin',
+  description: 'Headers for plugins that tracewired serves',
+  version: meson.project_version(),
+  extra_cflags: '-pthread',
+  libraries: '-pthread',
+)
+
+if not get_variable('with_daemon', true)
+  subdir_done()
+endif
+
 elf_deps = [dependency('libdw'), dependency('libelf'), cpp.find_library('dl', required: false)]
 host_lib = static_library(
   'host',
@@ -32,15 +47,4 @@ host_dep = declare_dependency(
   link_args: hook_link_args,
   include_directories: host_include,
   dependencies: [signature_dep, threads_dep, elf_deps],
-)
-
-# A plugin needs only headers.
-plugin_dep = declare_dependency(include_directories: [wire_include, host_include], dependencies: threads_dep)
-install_subdir('include/tracewire', install_dir: get_option('includedir'))
-pkgconfig.generate(
-  name: 'tracewire-plugin',
-  description: 'Headers for plugins that tracewired serves',
-  version: meson.project_version(),
-  extra_cflags: '-pthread',
-  libraries: '-pthread',
 )
