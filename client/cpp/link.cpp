@@ -37,12 +37,11 @@ void Link::set_hello(Value hello) {
 
 bool Link::receive() {
   const std::span<char> space = endpoint_.space();
-  const ssize_t count = ::recv(fd(), space.data(), space.size(), 0);
+  const ssize_t count = tls_ ? tls_->read(space) : ::recv(fd(), space.data(), space.size(), 0);
+  if (count < 0 && (errno == EAGAIN || errno == EINTR)) return false;
+  if (count <= 0 && ssh_) ssh_->throw_ending();
+  if (count < 0) throw_failure(errno);
   if (count == 0) throw TransportError("the daemon closed the connection");
-  if (count < 0) {
-    if (errno != EAGAIN && errno != EINTR) throw TransportError(error_text(errno));
-    return false;
-  }
   endpoint_.commit(static_cast<std::size_t>(count));
   return true;
 }
@@ -60,15 +59,10 @@ void Link::flush() {
     const auto [first, second] = endpoint_.pending();
     congested_ = !first.empty() || !second.empty();
     if (!congested_ || turn == writes_per_turn) return;
-    iovec parts[] = {{const_cast<char*>(first.data()), first.size()},
-                     {const_cast<char*>(second.data()), second.size()}};
-    msghdr message{};
-    message.msg_iov = parts;
-    message.msg_iovlen = std::size(parts);
-    const ssize_t count = ::sendmsg(fd(), &message, MSG_NOSIGNAL);
+    const ssize_t count = write_some(first, second);
     if (count < 0) {
       if (errno == EAGAIN || errno == EINTR) return;
-      if (errno != EPIPE && errno != ECONNRESET) throw TransportError(error_text(errno));
+      if (errno != EPIPE && errno != ECONNRESET) throw_failure(errno);
       // A peer that has closed may have said why first. Reading finds that, and then the end.
       ::shutdown(fd(), SHUT_RD);
       return;
@@ -78,8 +72,23 @@ void Link::flush() {
   }
 }
 
+ssize_t Link::write_some(std::string_view first, std::string_view second) {
+  if (tls_) return tls_->write(first.empty() ? second : first);
+  iovec parts[] = {{const_cast<char*>(first.data()), first.size()},
+                   {const_cast<char*>(second.data()), second.size()}};
+  msghdr message{};
+  message.msg_iov = parts;
+  message.msg_iovlen = std::size(parts);
+  return ::sendmsg(fd(), &message, MSG_NOSIGNAL);
+}
+
+void Link::throw_failure(int number) const {
+  throw TransportError(tls_ ? tls_->failure() : error_text(number));
+}
+
 void Link::shut_down() {
   ::shutdown(fd(), SHUT_RDWR);
+  ssh_.reset();
   endpoint_ = wire::Endpoint();  // Frees the bodies that were under way.
 }
 

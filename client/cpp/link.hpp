@@ -1,13 +1,17 @@
 // client/cpp/link.hpp: one connection to a daemon, from its hello to its end.
 //
-// Nothing here waits. Whatever ends the link is thrown as a TransportError with the bare
-// reason, to which the session adds the URL and the call. One thread at a time.
+// Nothing here waits, but a moment for an ssh to end. Whatever ends the link is thrown as a
+// TransportError with the bare reason, to which the session adds the URL and the call. One thread
+// at a time.
 #pragma once
 
 #include "client/cpp/socket.hpp"
+#include "client/cpp/ssh.hpp"
+#include "net/tls.hpp"
 #include "wire/endpoint.hpp"
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 
 namespace tracewire::sdk {
@@ -15,6 +19,10 @@ namespace tracewire::sdk {
 class Link {
 public:
   explicit Link(Descriptor socket) : socket_(std::move(socket)) {}
+  // `tls` is on that socket, and past its handshake.
+  Link(Descriptor socket, net::TlsStream tls) : socket_(std::move(socket)), tls_(std::move(tls)) {}
+  Link(Descriptor socket, std::unique_ptr<Ssh> ssh)
+      : ssh_(std::move(ssh)), socket_(std::move(socket)) {}
 
   // The daemon's whole answer, which also sets the limits. Set once, before the link is shared.
   void set_hello(Value hello);
@@ -26,6 +34,10 @@ public:
   [[nodiscard]] const wire::Limits& incoming_limits() const { return incoming_limits_; }
   wire::Endpoint& endpoint() { return endpoint_; }
 
+  [[nodiscard]] const Ssh* ssh() const { return ssh_.get(); }
+
+  // Whether to receive() without waiting: bytes may lie here that poll() does not report.
+  [[nodiscard]] bool buffered() const { return tls_ && tls_->buffered(); }
   // Reads once. True if there may be more to read.
   bool receive();
   std::optional<wire::Event> next();
@@ -39,7 +51,12 @@ public:
   void shut_down();
 
 private:
+  ssize_t write_some(std::string_view first, std::string_view second);
+  [[noreturn]] void throw_failure(int number) const;
+
+  std::unique_ptr<Ssh> ssh_;  // Before the socket, whose closing helps it to end.
   Descriptor socket_;
+  std::optional<net::TlsStream> tls_;
   wire::Endpoint endpoint_;
   Value hello_;
   wire::Limits limits_;

@@ -2,6 +2,7 @@
 
 #include <tracewire/error.hpp>
 
+#include <fcntl.h>
 #include <netdb.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -10,6 +11,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <future>
 #include <memory>
 #include <system_error>
@@ -127,6 +129,26 @@ Descriptor::~Descriptor() {
 
 Descriptor dial(const wire::Url& url, Time deadline) {
   return url.is_unix() ? dial_unix(url, deadline) : dial_tcp(url, deadline);
+}
+
+std::pair<Descriptor, Descriptor> socket_pair() {
+  std::array<int, 2> fds{};
+  if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, fds.data()) != 0)
+    throw TransportError(error_text(errno));
+  fcntl(fds[0], F_SETFL, O_NONBLOCK);
+  return {Descriptor(fds[0]), Descriptor(fds[1])};
+}
+
+bool is_loopback(int socket) {
+  sockaddr_storage address{};
+  auto* const generic = reinterpret_cast<sockaddr*>(&address);
+  socklen_t size = sizeof address;
+  std::array<char, NI_MAXHOST> digits{};
+  if (getpeername(socket, generic, &size) != 0 ||
+      getnameinfo(generic, size, digits.data(), digits.size(), nullptr, 0, NI_NUMERICHOST) != 0)
+    return false;
+  const std::string_view host = digits.data();
+  return host == "::1" || host.starts_with("127.") || host.starts_with("::ffff:127.");
 }
 
 bool wait_for(std::span<pollfd> fds, Time deadline) {

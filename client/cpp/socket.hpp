@@ -8,6 +8,7 @@
 #include <chrono>
 #include <span>
 #include <string>
+#include <tracewire/error.hpp>
 #include <utility>
 
 namespace tracewire::sdk {
@@ -30,8 +31,20 @@ private:
   int fd_;
 };
 
+// Another attempt to connect would end in the same way. It never leaves the library as this type.
+class Hopeless : public TransportError {
+public:
+  using TransportError::TransportError;
+};
+
 // A connected socket that never blocks. Throws a TransportError with the bare reason.
 Descriptor dial(const wire::Url& url, Time deadline);
+
+// The first never blocks; the second is for another program. Throws as dial() does.
+std::pair<Descriptor, Descriptor> socket_pair();
+
+// Whether a connected TCP socket stays on this machine.
+bool is_loopback(int socket);
 
 // False if the deadline came first. Signals do not cut it short.
 bool wait_for(std::span<pollfd> fds, Time deadline);
