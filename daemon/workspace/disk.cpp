@@ -114,6 +114,12 @@ Value failure_of(const std::function<void()>& work) {
   }
 }
 
+Value answer_to(std::string_view call, const Value& error) {
+  return error["kind"].text().starts_with("tracewire.")
+             ? wire::prefixed(fmt::format("{}: ", call), error)
+             : error;
+}
+
 Name::Name(std::string_view text) {
   if (text.size() > most_name_bytes)
     fail(ENAMETOOLONG, fmt::format("{}...", text.substr(0, most_leaf_bytes)),

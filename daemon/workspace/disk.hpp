@@ -34,6 +34,9 @@ void check(long status, std::string_view shown);
 // The error frame of whatever `work` throws; nil if it does not.
 Value failure_of(const std::function<void()>& work);
 
+// tracewire's own errors start with the name of the call; an OSError's words are Python's.
+Value answer_to(std::string_view call, const Value& error);
+
 // A name below some folder, which cannot lead out of it.
 class Name {
 public:

@@ -20,6 +20,15 @@ std::shared_ptr<disk::Stop> Lane::add(Work work, Done done) {
   return {job, &job->stop};
 }
 
+void Lane::add(std::function<void()> chore) {
+  add(
+      [chore = std::move(chore)](const disk::Stop& /*stop*/) {
+        chore();
+        return Value();
+      },
+      [](const Value& /*error*/, const Value& /*result*/) {});
+}
+
 void Lane::run_first() {
   const std::shared_ptr<Job> job = jobs_.front();
   const auto work = [job] {

@@ -24,6 +24,7 @@ public:
 
   // Gives the job's Stop. A job that is stopped before its turn does not run, and is Cancelled.
   std::shared_ptr<disk::Stop> add(Work work, Done done);
+  void add(std::function<void()> chore);  // Which nobody waits for, and which reports for itself.
 
 private:
   struct Job {

@@ -10,6 +10,6 @@ endif
 configure_file(output: 'python_version.h', configuration: {'TRACEWIRE_PYTHON_VERSION': python_version})
 
 workspace_sources = files(
-  'disk.cpp', 'lane.cpp', 'machine.cpp', 'methods.cpp', 'storage.cpp', 'transfers.cpp',
-  'workspace.cpp', 'workspaces.cpp',
+  'deployments.cpp', 'disk.cpp', 'lane.cpp', 'machine.cpp', 'methods.cpp', 'storage.cpp',
+  'transfers.cpp', 'versions.cpp', 'workspace.cpp', 'workspaces.cpp',
 )

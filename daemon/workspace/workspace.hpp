@@ -63,6 +63,8 @@ private:
   Clock::time_point count_again_;
 
 public:
+  // These two are for the loop's thread.
+  std::map<std::uint64_t, std::uint64_t> waiting_bytes;  // In the lane, by caller.
   Lane lane;  // Last, so that its jobs have ended before anything else goes.
 };
 

@@ -8,6 +8,7 @@
 #include <set>
 
 #include "daemon/router.hpp"
+#include "daemon/workspace/deployments.hpp"
 #include "daemon/workspace/workspace.hpp"
 
 namespace tracewire::daemon {
@@ -37,7 +38,8 @@ bool has_other_users(const Settings& settings) {
 }  // namespace
 
 struct Workspaces::State {
-  explicit State(Router& router) : storage(router.core.settings), sweeping(router.core.loop) {}
+  explicit State(Router& router)
+      : storage(router.core.settings), sweeping(router.core.loop), deployments(router, storage) {}
 
   struct InUse {
     std::unique_ptr<Workspace> workspace;
@@ -45,6 +47,7 @@ struct Workspaces::State {
   };
   Storage storage;
   Lane sweeping;
+  Deployments deployments;
   std::map<std::string, InUse> places;
 };
 
@@ -63,13 +66,11 @@ void Workspaces::start() {
   const Settings& settings = router_.core.settings;
   if (!settings.allow_upload && settings.state_dir.empty()) return;
   for (const std::string& leftover : state().storage.leftovers())
-    state_->sweeping.add(
-        [leftover](const disk::Stop&) {
-          Storage::sweep(leftover);
-          return Value();
-        },
-        [](const Value&, const Value&) {});
+    state_->sweeping.add([leftover] { Storage::sweep(leftover); });
+  if (!settings.state_dir.empty()) state_->deployments.restore();
 }
+
+Deployments& Workspaces::deployments() { return state().deployments; }
 
 void Workspaces::check_name(std::string_view workspace) {
   if (workspace.size() > most_workspace_name_bytes || workspace.starts_with('.') ||

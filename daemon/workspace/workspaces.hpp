@@ -13,6 +13,7 @@
 
 namespace tracewire::daemon {
 
+class Deployments;
 class Workspace;
 
 class Workspaces {
@@ -35,6 +36,7 @@ public:
 
   // It lasts until the jobs in its lane have ended.
   Workspace& of(const Caller& caller);
+  Deployments& deployments();
 
 private:
   struct State;

@@ -1,0 +1,276 @@
+#include "daemon/workspace/deployments.hpp"
+
+#include <algorithm>
+
+#include "daemon/log.hpp"
+#include "daemon/router.hpp"
+#include "daemon/workspace/workspace.hpp"
+#include "daemon/workspace/workspaces.hpp"
+
+namespace tracewire::daemon {
+namespace {
+
+[[noreturn]] void refuse_undeployed(const Storage& storage, std::string_view service) {
+  std::string known;
+  for (const std::string& other : Versions::services_in(storage)) known += ", " + other;
+  disk::refuse(fmt::format("no service named \"{}\" is deployed; this board has {}", service,
+                           known.empty() ? "none" : known.substr(2)));
+}
+
+}  // namespace
+
+struct Deployments::Order final : Holder {
+  enum class Stage { preparing, loading, decided };
+
+  Order(CallPtr call, std::string service, Storage& storage, Step first)
+      : call(std::move(call)),
+        service(std::move(service)),
+        versions(storage, this->service),
+        first(first) {}
+  Order(const Order&) = delete;
+  ~Order() override {
+    if (call->holder == this) call->holder = nullptr;
+  }
+
+  void abandon(Call& /*call*/) override {
+    call->holder = nullptr;
+    if (stage == Stage::preparing && stop) *stop = true;
+    if (stage == Stage::loading) call->core.loop.defer(stop_loading);
+  }
+  // Once it is decided, the answer is near, and has to be true.
+  void expire(Call& /*call*/) override {
+    if (stage != Stage::decided)
+      call->give_up(call->deadline_error("before the service had loaded; nothing has changed"));
+  }
+
+  const CallPtr call;
+  const std::string service;
+  const Versions versions;
+  const Step first;
+  disk::Name source;
+  Versions::Record wanted;  // No version at all, to undeploy.
+  Stage stage = Stage::preparing;
+  std::shared_ptr<disk::Stop> stop;
+  std::function<void()> stop_loading;
+  bool disturbed = false;  // The service may no longer run what the record says.
+};
+
+Deployments::Deployments(Router& router, Storage& storage)
+    : router_(router), storage_(storage), lane_(router.core.loop) {}
+
+Service* Deployments::running(const std::string& service) const {
+  Service* const found = router_.service(service);
+  return found && found->deployed ? found : nullptr;
+}
+
+void Deployments::check_free(const std::string& service) const {
+  if (router_.service(service) && !running(service))
+    disk::refuse(fmt::format(
+        "the daemon's own settings have a service named \"{}\"; deploy under another name",
+        service));
+}
+
+void Deployments::serve(const std::string& service, const Versions::Version& version,
+                        std::function<void(const Value& error)> done) {
+  check_free(service);
+  ServiceSettings settings = router_.settings_for_modules(version.loader);
+  settings.modules.push_back(
+      {service, Versions(storage_, service).path_of(version), version.loader.file});
+  Service* target = running(service);
+  if (!target) {
+    target = router_.services.emplace_back(std::make_unique<Service>(router_.core, service)).get();
+    target->deployed = true;
+  }
+  target->configure(std::move(settings), std::move(done));
+}
+
+void Deployments::restore() {
+  std::vector<std::string> services;
+  const Value unread = disk::failure_of([&] { services = Versions::services_in(storage_); });
+  if (!unread.is_nil()) log("no deployed service is started: {}", unread["message"].text());
+  for (const std::string& service : services) {
+    const Value error = disk::failure_of([&] {
+      const Versions::Version version = Versions(storage_, service).tidy().current;
+      if (version.number != 0) serve(service, version, [](const Value&) {});
+    });
+    if (!error.is_nil())
+      log("the deployed service \"{}\" is not started: {}", service, error["message"].text());
+  }
+}
+
+Deployments::OrderPtr Deployments::order_for(const CallPtr& call, const std::string& service,
+                                             Step first) {
+  if (storage_.state.empty())
+    throw wire::Failure(wire::own_error(
+        "AccessDenied", "this daemon has nowhere to keep a service; start it with --state-dir"));
+  try {
+    check_label("a service", service);
+  } catch (const std::invalid_argument& error) {
+    disk::refuse(error.what());
+  }
+  if (service == "tw")
+    disk::refuse("\"tw\" cannot name a service: such names are the daemon's own");
+  return std::make_shared<Order>(call, service, storage_, first);
+}
+
+void Deployments::deploy(const CallPtr& call, std::string_view name, std::string service) {
+  const std::string path = router_.workspaces.find(*call->who, name);
+  if (service.empty()) service = module_name(path);
+  const OrderPtr order = order_for(call, service, &Deployments::store);
+  check_free(service);
+  order->source = disk::Name(name);
+  order->wanted.current = {0, order->source.leaf(), router_.loader_for(path)};
+  queue(order);
+}
+
+void Deployments::roll_back(const CallPtr& call, const std::string& service) {
+  queue(order_for(call, service, &Deployments::step_back));
+}
+
+void Deployments::undeploy(const CallPtr& call, const std::string& service) {
+  queue(order_for(call, service, &Deployments::withdraw));
+}
+
+void Deployments::queue(const OrderPtr& order) {
+  order->call->holder = order.get();
+  std::deque<OrderPtr>& waiting = queues_[order->service];
+  waiting.push_back(order);
+  if (waiting.size() == 1) begin(order);
+}
+
+void Deployments::begin(const OrderPtr& order) {
+  if (order->call->answered()) return finish(order, wire::own_error("Cancelled", "given up"));
+  const Value error = disk::failure_of([&] { (this->*order->first)(order); });
+  if (!error.is_nil()) finish(order, error);
+}
+
+// `work` refers to the order without owning it, as a Call must not end on another thread.
+void Deployments::on_disk(const OrderPtr& order, Lane& lane,
+                          std::function<void(const disk::Stop&)> work, Step next) {
+  order->stop = lane.add(
+      [work = std::move(work)](const disk::Stop& stop) {
+        work(stop);
+        return Value();
+      },
+      [this, order, next](const Value& error, const Value& /*result*/) {
+        if (error.is_nil()) return (this->*next)(order);
+        finish(order, disk::answer_to(order->call->name, error));
+      });
+}
+
+void Deployments::store(const OrderPtr& order) {
+  Workspace& workspace = router_.workspaces.of(*order->call->who);
+  const auto work = [&workspace, &order = *order](const disk::Stop& stop) {
+    const Versions::Record old = order.versions.tidy();
+    order.wanted.current.number = std::max(old.current.number, old.previous.number) + 1;
+    order.wanted.previous = old.current;
+    order.versions.add(order.wanted.current, workspace.open(), order.source, stop);
+    order.versions.propose(order.wanted);
+  };
+  on_disk(order, workspace.lane, work, &Deployments::load);
+}
+
+void Deployments::step_back(const OrderPtr& order) {
+  const auto work = [this, &order = *order](const disk::Stop& /*stop*/) {
+    const Versions::Record old = order.versions.tidy();
+    if (old.current.number == 0) refuse_undeployed(storage_, order.service);
+    if (old.previous.number == 0)
+      disk::refuse(fmt::format("the service \"{}\" has no earlier version", order.service));
+    order.wanted = {old.previous, old.current};
+    order.versions.propose(order.wanted);
+  };
+  on_disk(order, lane_, work, &Deployments::load);
+}
+
+void Deployments::withdraw(const OrderPtr& order) {
+  order->stage = Order::Stage::decided;
+  order->disturbed = true;
+  const auto work = [this, &order = *order](const disk::Stop& /*stop*/) {
+    if (!order.versions.withdraw()) refuse_undeployed(storage_, order.service);
+  };
+  on_disk(order, lane_, work, &Deployments::succeed);
+}
+
+void Deployments::load(const OrderPtr& order) {
+  const Value given_up = wire::own_error(
+      "Cancelled", fmt::format("the deploy of \"{}\" was given up", order->service));
+  if (order->call->answered()) return finish(order, given_up);
+  order->stage = Order::Stage::loading;
+  order->stop_loading = [this, given_up, weak = std::weak_ptr(order)] {
+    const OrderPtr open = weak.lock();
+    Service* const service = open ? running(open->service) : nullptr;
+    if (service && open->stage == Order::Stage::loading) service->give_up_loading(given_up);
+  };
+  // Only a service that is in good order keeps its settings while it tries new ones.
+  const Service* const old = running(order->service);
+  order->disturbed = !old || old->first_load() || old->failed();
+  const auto loaded = [this, order](const Value& error) {
+    order->stage = Order::Stage::decided;
+    error.is_nil() ? accept(order) : finish(order, error);
+  };
+  const Value error =
+      disk::failure_of([&] { serve(order->service, order->wanted.current, loaded); });
+  if (!error.is_nil()) loaded(error);
+}
+
+void Deployments::accept(const OrderPtr& order) {
+  order->disturbed = true;
+  on_disk(
+      order, lane_, [&order = *order](const disk::Stop& /*stop*/) { order.versions.accept(); },
+      &Deployments::succeed);
+}
+
+void Deployments::succeed(const OrderPtr& order) {
+  const std::uint64_t number = order->wanted.current.number;
+  const std::string& who =
+      order->call->who->name.empty() ? order->call->who->address : order->call->who->name;
+  if (number == 0) {
+    log("the service \"{}\" was undeployed by {}", order->service, who);
+  } else {
+    log("version {} of the service \"{}\" was deployed by {}", number, order->service, who);
+    order->disturbed = false;
+  }
+  finish(order, {});
+}
+
+// Clears up, makes the service agree with its record, and only then answers.
+void Deployments::finish(const OrderPtr& order, const Value& error) {
+  order->stage = Order::Stage::decided;
+  const auto stored = std::make_shared<Versions::Record>();
+  const auto tidy = [stored, versions = order->versions](const disk::Stop& /*stop*/) {
+    *stored = versions.tidy();
+    return Value();
+  };
+  lane_.add(tidy, [this, order, error, stored](const Value& unreadable, const Value& /*result*/) {
+    Service* const service = running(order->service);
+    if (service && order->disturbed && unreadable.is_nil() && !router_.core.stopping) {
+      if (stored->current.number == 0) {
+        service->removed = true;
+        service->retire();
+        router_.core.changed();
+      } else {
+        const Value stuck =
+            disk::failure_of([&] { serve(order->service, stored->current, [](const Value&) {}); });
+        if (!stuck.is_nil())
+          log("the service \"{}\" cannot go back: {}", order->service, stuck["message"].text());
+      }
+    }
+    if (!error.is_nil()) {
+      order->call->fail(error);
+    } else if (const std::uint64_t number = order->wanted.current.number; number == 0) {
+      order->call->reply(Value());
+    } else {
+      order->call->reply(
+          Value(Value::Map{{"service", order->service},
+                           {"version", number},
+                           {"functions", service ? service->functions() : Value::List()}}));
+    }
+
+    const auto waiting = queues_.find(order->service);
+    waiting->second.pop_front();
+    if (!waiting->second.empty()) return begin(waiting->second.front());
+    queues_.erase(waiting);
+  });
+}
+
+}  // namespace tracewire::daemon

@@ -1,0 +1,144 @@
+#include "daemon/workspace/versions.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <charconv>
+#include <cstdio>
+#include <map>
+#include <sstream>
+
+#include "daemon/access/state.hpp"
+
+namespace tracewire::daemon {
+namespace {
+
+constexpr const char* record_leaf = "current";
+constexpr const char* draft_leaf = "next";
+constexpr disk::Making lasting{.durable = true};
+
+std::string lines_of(std::string_view prefix, const Versions::Version& version) {
+  if (version.number == 0) return {};
+  for (const std::string& text : {version.file, version.loader.file})
+    if (text.find('\n') != std::string::npos)
+      disk::fail(EINVAL, text, "What is deployed cannot have a line break in its name");
+  return fmt::format("{0}version={1}\n{0}file={2}\n{0}loader_service={3}\n{0}loader_file={4}\n",
+                     prefix, version.number, version.file, version.loader.service,
+                     version.loader.file);
+}
+
+void copy_file(const Fd& root, const disk::Name& name, const Fd& into, const disk::Stop& stop) {
+  const Fd from = disk::open_file(root, name, O_RDONLY, name.text());
+  const disk::Stat status = disk::status_of(from, name.text());
+  const Fd to = lasting.file(into, name.leaf(), disk::is_executable(status), name.text());
+  disk::copy(from, to, static_cast<std::uint64_t>(status.st_size), stop, name.text());
+  lasting.sync(to, name.text());
+}
+
+}  // namespace
+
+std::vector<std::string> Versions::services_in(const Storage& storage) {
+  std::vector<std::string> names;
+  const std::string all = storage.state + "/services";
+  if (access(all.c_str(), F_OK) < 0 && errno == ENOENT) return names;
+  for (const auto& [leaf, status] : disk::entries_of(disk::open_path(all), all))
+    if (S_ISDIR(status.st_mode)) names.push_back(leaf);
+  return names;
+}
+
+std::string Versions::path_of(const Version& version) const {
+  return fmt::format("{}/{}/{}", folder(), version.number, version.file);
+}
+
+Versions::Record Versions::read() const {
+  const std::string path = folder() + "/" + record_leaf;
+  const std::optional<std::string> text = read_small_file(path);
+  if (!text) return {};
+  std::map<std::string, std::string> fields;
+  std::istringstream lines(*text);
+  for (std::string line; std::getline(lines, line);)
+    if (const std::size_t at = line.find('='); at != std::string::npos)
+      fields[line.substr(0, at)] = line.substr(at + 1);
+  const auto version_at = [&](const std::string& prefix) {
+    Version version{0,
+                    fields[prefix + "file"],
+                    {fields[prefix + "loader_service"], fields[prefix + "loader_file"]}};
+    const std::string& number = fields[prefix + "version"];
+    std::from_chars(number.data(), number.data() + number.size(), version.number);
+    if ((prefix.empty() || !number.empty()) && (version.number == 0 || version.file.empty()))
+      disk::fail(EINVAL, path, "The record is damaged; undeploy the service, and deploy it again");
+    return version;
+  };
+  if (const std::string& format = fields["format"]; !format.empty() && format != "1")
+    disk::fail(EINVAL, path,
+               fmt::format("The record has format {}; this tracewire reads 1", format));
+  return {version_at(""), version_at("previous_")};
+}
+
+Versions::Record Versions::tidy() const {
+  if (access(folder().c_str(), F_OK) < 0 && errno == ENOENT) return {};
+  Record record = read();
+  if (record.current.number == 0) {
+    remove_or_log(storage_->state + "/services", service_);
+    return record;
+  }
+  const Fd own = disk::open_path(folder());
+  fchmod(own.get(), storage_->top_mode);
+  for (const auto& [leaf, status] : disk::entries_of(own, folder()))
+    if (leaf != record_leaf && leaf != std::to_string(record.current.number) &&
+        leaf != std::to_string(record.previous.number))
+      remove_or_log(folder(), leaf);
+  return record;
+}
+
+void Versions::add(const Version& version, const Fd& root, const disk::Name& name,
+                   const disk::Stop& stop) const {
+  const std::string& shown = name.text();
+  const Fd own = lasting.folder(storage_->make_way(storage_->state, disk::Name("services")),
+                                disk::Name(service_), folder(), storage_->top_mode);
+  const Fd top = lasting.folder(own, disk::Name(std::to_string(version.number)), shown);
+  if (S_ISREG(disk::existing(root, name, shown).st_mode)) {
+    copy_file(root, name, top, stop);
+    return lasting.sync(top, shown);
+  }
+  const Fd package = lasting.folder(top, disk::Name(name.leaf()), shown);
+  std::vector<disk::Name> folders(1);
+  disk::walk(root, name, stop, [&](const disk::Name& path, const disk::Stat& status) {
+    if (S_ISDIR(status.st_mode)) {
+      (void)lasting.folder(package, folders.emplace_back(path), shown);
+    } else {
+      copy_file(root, name / path, disk::open_folder(package, path.parent(), shown), stop);
+    }
+  });
+  for (const disk::Name& path : folders)
+    lasting.sync(disk::open_folder(package, path, shown), shown);
+}
+
+void Versions::propose(const Record& record) const {
+  const std::string text =
+      "format=1\n" + lines_of("", record.current) + lines_of("previous_", record.previous);
+  const std::string shown = folder() + "/" + draft_leaf;
+  const Fd draft = lasting.file(disk::open_path(folder()), draft_leaf, false, shown);
+  disk::write_at(draft, 0, text, shown);
+  lasting.sync(draft, shown);
+}
+
+void Versions::accept() const {
+  const Fd own = disk::open_path(folder());
+  disk::check(renameat(own.get(), draft_leaf, own.get(), record_leaf), folder());
+  lasting.sync(own, folder());
+}
+
+bool Versions::withdraw() const {
+  const std::string path = folder() + "/" + record_leaf;
+  if (unlink(path.c_str()) < 0) {
+    if (errno == ENOENT) return false;
+    disk::fail(errno, path);
+  }
+  lasting.sync(disk::open_path(folder()), folder());
+  return true;
+}
+
+}  // namespace tracewire::daemon

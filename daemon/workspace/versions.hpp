@@ -1,0 +1,52 @@
+// daemon/workspace/versions.hpp: one deployed service's files in the state folder.
+//
+//   services/NAME/current    says which version serves, and which did before
+//   services/NAME/N/FILE     version N, which never changes
+//
+// Only renaming a record to `current` changes what is deployed, and all that it names is on the
+// disk by then. Whatever it does not name is a leftover. All of this blocks, and throws
+// wire::Failure.
+#pragma once
+
+#include "daemon/modules.hpp"
+#include "daemon/workspace/storage.hpp"
+
+namespace tracewire::daemon {
+
+class Versions {
+public:
+  struct Version {
+    std::uint64_t number = 0;  // 0 stands for none.
+    std::string file;
+    Loader loader;
+  };
+  struct Record {
+    Version current;
+    Version previous;
+  };
+
+  Versions(Storage& storage, std::string service)
+      : storage_(&storage), service_(std::move(service)) {}
+  static std::vector<std::string> services_in(const Storage& storage);
+
+  [[nodiscard]] std::string path_of(const Version& version) const;
+  // Removes the leftovers, and gives what is deployed.
+  Record tidy() const;
+  // Copies `name` from a workspace.
+  void add(const Version& version, const Fd& root, const disk::Name& name,
+           const disk::Stop& stop) const;
+  // Two steps, so that a full disk shows before the new version takes over.
+  void propose(const Record& record) const;
+  void accept() const;
+  // False if nothing was deployed.
+  bool withdraw() const;
+
+private:
+  [[nodiscard]] std::string folder() const { return storage_->state + "/services/" + service_; }
+  [[nodiscard]] Record read() const;
+
+  Storage* storage_;
+  std::string service_;
+};
+
+}  // namespace tracewire::daemon
