@@ -60,8 +60,10 @@ void Daemon::name_host() {
 
 int Daemon::run() {
   apply();
-  if (!flags_.check)
+  if (!flags_.check) {
+    router_.start();
     start_timer_.start(core_.loop, time_for_slow_services, [this] { advance_soon(); });
+  }
   core_.loop.run();
   return status_;
 }
@@ -70,7 +72,8 @@ int Daemon::run() {
 void Daemon::apply() {
   const Settings& settings = core_.settings;
   for (const auto& service : router_.services)
-    service->removed = service->retired() || !settings.services.contains(service->name());
+    if (service->from_config())
+      service->removed = service->retired() || !settings.services.contains(service->name());
   for (const auto& [name, wanted] : settings.services) {
     Service* service = router_.service(name);
     if (!service)
@@ -108,18 +111,25 @@ void Daemon::retire_upstreams() {
 
 void Daemon::reload() {
   if (phase_ != Phase::serving && phase_ != Phase::starting) return;
+  if (phase_ == Phase::serving) manager_.reloading();
   Settings fresh;
   try {
     fresh = settings_from(flags_);
   } catch (const std::exception& error) {
-    return log("reload failed, and nothing has changed: {}", error.what());
+    return end_reload(fmt::format("reload failed, and nothing has changed: {}", error.what()));
   }
   // An editor that truncates the file before it writes must not take the board out of service.
   if (fresh.services.empty() && fresh.upstreams.empty() && !core_.settings.services.empty())
-    return log("reload failed, and nothing has changed: the config has nothing to serve");
+    return end_reload("reload failed, and nothing has changed: the config has nothing to serve");
+  for (const auto& [name, wanted] : fresh.services)
+    if (const Service* service = router_.service(name); service && !service->from_config())
+      return end_reload(
+          fmt::format("reload failed, and nothing has changed: a deployed service is named \"{}\" "
+                      "too; undeploy it first",
+                      name));
   const auto keep = [](auto& fresh_value, const auto& old_value, std::string_view key) {
     if (std::exchange(fresh_value, old_value) != old_value)
-      log("reload: a change of {} takes effect at the next start", key);
+      log_warning("reload: a change of {} takes effect at the next start", key);
   };
   keep(fresh.listen, core_.settings.listen, "listen");
   keep(fresh.name, core_.settings.name, "name");
@@ -138,6 +148,8 @@ void Daemon::stop() {
   core_.stopping = true;
   phase_ = Phase::draining;
   listeners_.clear();
+  if (!flags_.check)
+    manager_.stopping(fmt::format("Stopping; {} calls are open", core_.open_calls));
   if (core_.open_calls > 0) log("stopping once {} open calls have ended", core_.open_calls);
   shutdown_timer_.start(core_.loop, Seconds(core_.settings.shutdown_timeout), [this] {
     force_stop(
@@ -171,9 +183,10 @@ void Daemon::advance() {
     return service.loading() && (start_timer_.running() || must_start(service));
   };
   if (phase_ == Phase::starting && !any(services, awaited)) finish_start();
-  if (!any(services, [](const Service& service) { return service.loading(); }) &&
+  if (!any(services, [](const Service& s) { return s.from_config() && s.loading(); }) &&
       std::exchange(reloading_, false) && phase_ == Phase::serving)
     finish_reload();
+  if (manager_ && phase_ == Phase::serving && !reloading_) manager_.status(status_line());
   if (phase_ == Phase::draining && core_.open_calls == 0) {
     phase_ = Phase::ending;
     router_.clients.dismiss_all(wire::own_error("Cancelled", "the daemon is shutting down"));
@@ -189,7 +202,7 @@ void Daemon::advance() {
 // A service from the config may fail or hang while the others serve: nobody is beside the board.
 bool Daemon::must_start(const Service& service) const {
   const bool from_flags = !flags_.service.python.empty() || !flags_.service.plugins.empty();
-  return flags_.check || (from_flags && service.name() == flag_service);
+  return service.from_config() && (flags_.check || (from_flags && service.name() == flag_service));
 }
 
 void Daemon::finish_start() {
@@ -210,16 +223,38 @@ void Daemon::finish_start() {
     listener.start();
     log("listening on {}", listener.url().text());
   }
+  if (manager_) manager_.ready(status_line());
 }
 
 void Daemon::finish_reload() {
-  if (any(router_.services, [](const Service& s) { return !s.removed && s.reload_failed(); }))
-    return log("reload failed: a service did not load, and what served before still does");
+  if (any(router_.services,
+          [](const Service& s) { return s.from_config() && !s.removed && s.reload_failed(); }))
+    return end_reload("reload failed: a service did not load, and what served before still does");
   for (const auto& service : router_.services)
     if (service->removed) service->retire();
   retire_upstreams();
   add_upstreams();
-  log("reloaded");
+  end_reload();
+}
+
+void Daemon::end_reload(std::string_view failure) {
+  reload_failure_ = failure;
+  const std::string outcome = failure.empty() ? "reloaded" : reload_failure_;
+  (failure.empty() ? log_text : log_warning_text)(outcome);
+  if (manager_ && phase_ == Phase::serving) manager_.reloaded(outcome, status_line());
+}
+
+// For `systemctl status`.
+std::string Daemon::status_line() const {
+  const std::size_t count = router_.functions().size();
+  std::string line = fmt::format("Serving {} function{}", count, count == 1 ? "" : "s");
+  for (const Listener& listener : listeners_)
+    line += (&listener == &listeners_.front() ? " on " : ", ") + listener.url().text();
+  for (const auto& service : router_.services)
+    if (!service->retired() && !service->modules && (service->failed() || service->first_load()))
+      line += fmt::format("; {} {}", service->name(),
+                          service->failed() ? "cannot start" : "is loading");
+  return reload_failure_.empty() ? line : line + "; the last " + reload_failure_;
 }
 
 }  // namespace tracewire::daemon

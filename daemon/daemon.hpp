@@ -6,6 +6,7 @@
 
 #include "daemon/listener.hpp"
 #include "daemon/router.hpp"
+#include "daemon/system/manager.hpp"
 
 namespace tracewire::daemon {
 
@@ -31,15 +32,19 @@ private:
   [[nodiscard]] bool must_start(const Service& service) const;
   void finish_start();
   void finish_reload();
+  void end_reload(std::string_view failure = {});
+  [[nodiscard]] std::string status_line() const;
 
   Flags flags_;
   Core core_;
+  Manager manager_{core_.loop};
   Router router_{core_};
   std::list<Listener> listeners_;
   std::list<std::unique_ptr<Upstream>> old_upstreams_;
   std::list<Signal> signals_;
   Timer start_timer_;
   Timer shutdown_timer_;
+  std::string reload_failure_;  // Of the last reload.
   Phase phase_ = Phase::starting;
   bool reloading_ = false;
   bool forced_ = false;

@@ -46,6 +46,8 @@ Loop::~Loop() {
   ending_ = true;
   deferred_.clear();
   prepare_.reset();
+  // A thread that finished later would report to a loop that is gone.
+  while (offloaded_ > 0) uv_run(&loop_, UV_RUN_ONCE);
   for (int turn = 0; turn < 2; ++turn) uv_run(&loop_, UV_RUN_NOWAIT);
   uv_loop_close(&loop_);
 }
@@ -65,12 +67,15 @@ void Loop::offload(std::function<void()> work, std::function<void()> done) {
     std::function<void()> work;
     std::function<void()> done;
   };
+  ++offloaded_;
   uv_queue_work(
       &loop_, new Request{{}, std::move(work), std::move(done)},
       [](uv_work_t* request) { static_cast<Request*>(request)->work(); },
       [](uv_work_t* request, int /*status*/) {
         const std::unique_ptr<Request> owned(static_cast<Request*>(request));
-        if (!static_cast<Loop*>(request->loop->data)->ending_) owned->done();
+        Loop& loop = *static_cast<Loop*>(request->loop->data);
+        --loop.offloaded_;
+        if (!loop.ending_) owned->done();
       });
 }
 

@@ -61,7 +61,8 @@ public:
   void discard(std::unique_ptr<T> object) {
     defer([kept = std::shared_ptr<T>(std::move(object))] {});
   }
-  // Runs `work` on another thread, and then `done` on this one.
+  // Runs `work` on another thread, and then `done` on this one. A loop that ends waits for
+  // `work`, and drops `done`.
   void offload(std::function<void()> work, std::function<void()> done);
   uv_loop_t* get() { return &loop_; }
 
@@ -72,6 +73,7 @@ private:
   Handle<uv_prepare_t> prepare_;
   std::vector<std::function<void()>> deferred_;
   std::vector<std::function<void()>> running_;
+  std::size_t offloaded_ = 0;
   bool ending_ = false;
 };
 

@@ -1,1 +1,1 @@
-system_sources = files('journal.cpp')
+system_sources = files('activation.cpp', 'journal.cpp', 'manager.cpp')
