@@ -25,16 +25,26 @@ add_project_arguments(
 # Only its packer is used, which is all in the headers.
 msgpack_dep = dependency('msgpack-c', 'msgpack').partial_dependency(compile_args: true, includes: true)
 
+with_daemon = get_option('daemon').disable_auto_if(meson.is_subproject()).allowed()
+
 subdir('wire')
 subdir('net')
 subdir('host')
+subdir('client/cpp')
+subdir('cmake')
+meson.override_dependency('tracewire', sdk_dep)
+meson.override_dependency('tracewire-plugin', plugin_dep)
+if not with_daemon
+  subdir_done()
+endif
+
 if get_option('python').allowed()
   subdir('pyhost')
 endif
 subdir('daemon')
-subdir('client/cpp')
+subdir('systemd')
 subdir('examples')
-if get_option('tests').allowed()
+if get_option('tests').disable_auto_if(meson.is_subproject()).allowed()
   subdir('tests')
   if get_option('b_sanitize') == 'none'
     subdir('bench')

@@ -1,6 +1,7 @@
 """Runs the programs under test, from the build folder that TRACEWIRE_BUILD names."""
 
 import atexit
+import json
 import os
 import re
 import shutil
@@ -16,7 +17,7 @@ TRACEWIRED = BUILD / "daemon" / "tracewired"
 HANDLERS = ROOT / "tests" / "handlers"
 KERNELS = BUILD / "examples" / "kernels.so"
 PLUGIN_INCLUDES = [f"-I{ROOT / folder / 'include'}" for folder in ("wire", "host")]
-PATIENCE = 30  # Seconds after which a wait counts as a hang.
+PATIENCE = int(os.environ.get("TRACEWIRE_PATIENCE", 30))  # Seconds after which a wait is a hang.
 
 
 def _shut_out_the_user():
@@ -31,6 +32,18 @@ def _shut_out_the_user():
 
 
 _shut_out_the_user()
+
+
+def build_option(name):
+    options = json.loads((BUILD / "meson-info" / "intro-buildoptions.json").read_text())
+    return next(option["value"] for option in options if option["name"] == name)
+
+
+def install(root):
+    """Installs the build below the folder `root`, and gives its prefix there."""
+    command = ["meson", "install", "-C", BUILD, "--no-rebuild", "--quiet", "--destdir", root]
+    subprocess.run(command, check=True)
+    return root / build_option("prefix").lstrip("/")
 
 
 def plugin(name):

@@ -34,7 +34,7 @@ def test_the_examples_run(page, tmp_path, start_daemon):
     def run(*command, status=0):
         environment = {**os.environ, "PYTHONPATH": str(ROOT / "client" / "python")}
         ended = subprocess.run(
-            command, cwd=tmp_path, env=environment, capture_output=True, text=True
+            command, cwd=tmp_path, env=environment, input="", capture_output=True, text=True
         )
         assert ended.returncode == status, f"{command}\n{ended.stdout}{ended.stderr}"
         return ended.stdout + ended.stderr

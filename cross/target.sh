@@ -1,0 +1,8 @@
+# Sourced, at the top of the tree, by the scripts beside it: names the board that $1 asks for.
+case ${1:-} in
+  aarch64 | arm64) arch=aarch64 debian_arch=arm64 triplet=aarch64-linux-gnu qemu=qemu-aarch64 ;;
+  armhf) arch=armhf debian_arch=armhf triplet=arm-linux-gnueabihf qemu=qemu-arm ;;
+  *) echo "usage: $0 aarch64|armhf" >&2 && exit 2 ;;
+esac
+sysroot=$PWD/build-sysroot/$arch
+cross_files=(--cross-file "$sysroot.ini" --cross-file "$PWD/cross/$arch.ini")

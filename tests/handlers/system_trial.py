@@ -1,0 +1,54 @@
+"""What tests/system asks of a handler that runs under a service manager."""
+
+import ctypes
+import os
+import time
+
+import tracewire
+
+
+@tracewire.function
+def add(a: int, b: int) -> int:
+    return a + b
+
+
+@tracewire.function
+def fail(message: str):
+    raise ValueError(message)
+
+
+@tracewire.function
+def crash():
+    ctypes.string_at(0)
+
+
+@tracewire.function
+def hog():
+    held = []
+    while True:
+        held.append(b"x" * 2**24)
+
+
+@tracewire.function
+def slowly(seconds: float) -> str:
+    time.sleep(seconds)
+    return "finished"
+
+
+@tracewire.function
+def open_to_write(path: str) -> str:
+    os.close(os.open(path, os.O_RDWR | os.O_CREAT | os.O_NONBLOCK | os.O_NOCTTY))
+    return "opened"
+
+
+@tracewire.function
+def process_status() -> str:
+    with open("/proc/self/status") as status:
+        return " ".join(status.read().split())
+
+
+@tracewire.function
+def inherited() -> dict:
+    links = [f"/proc/self/fd/{fd}" for fd in os.listdir("/proc/self/fd")]
+    files = [os.readlink(link) for link in links if os.path.lexists(link)]
+    return {"variables": sorted(os.environ), "files": files}
