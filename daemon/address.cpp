@@ -26,6 +26,17 @@ wire::Url Address::url() const {
   return {host.data(), ntohs(reinterpret_cast<const sockaddr_in&>(storage).sin_port), {}};
 }
 
+std::string Address::source() const {
+  constexpr std::size_t network_bytes = 8;
+  Address network = *this;
+  in6_addr& host = reinterpret_cast<sockaddr_in6&>(network.storage).sin6_addr;
+  if (family() != AF_INET6 || is_local() || IN6_IS_ADDR_V4MAPPED(&host) ||
+      IN6_IS_ADDR_LINKLOCAL(&host))
+    return url().host;
+  std::memset(host.s6_addr + network_bytes, 0, sizeof host - network_bytes);
+  return network.url().host + "/64";
+}
+
 void Address::set_port(std::uint16_t port) {
   reinterpret_cast<sockaddr_in&>(storage).sin_port = htons(port);
 }

@@ -19,6 +19,8 @@ struct Address {
   [[nodiscard]] int family() const { return storage.ss_family; }
   [[nodiscard]] bool is_local() const;  // Loopback, or a Unix socket.
   [[nodiscard]] wire::Url url() const;  // Of a TCP address.
+  // Of a TCP address: its host, or for IPv6 its network, since one host has all of that.
+  [[nodiscard]] std::string source() const;
   void set_port(std::uint16_t port);
   // A non-blocking socket of this family. Throws std::system_error.
   [[nodiscard]] Fd make_socket() const;

@@ -2,14 +2,17 @@
 #include <fmt/core.h>
 #include <toml++/toml.h>
 
+#include <algorithm>
 #include <charconv>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
 #include <functional>
+#include <set>
 #include <sstream>
 
 #include "daemon/settings.hpp"
+#include "net/token.hpp"
 
 namespace tracewire::daemon {
 namespace {
@@ -70,6 +73,7 @@ public:
     return items;
   }
 
+  [[nodiscard]] bool is_table() const { return node_.is_table(); }
   [[nodiscard]] bool flag() const {
     if (!node_.is_boolean()) expected("true or false");
     return node_.as_boolean()->get();
@@ -87,7 +91,7 @@ public:
     return (std::filesystem::absolute(file_).parent_path() / text()).lexically_normal();
   }
   [[nodiscard]] wire::Url url() const {
-    return placed([url = text()] { return wire::Url::parse(url); });
+    return placed([url = text()] { return daemon_url(url); });
   }
   [[nodiscard]] double seconds() const {
     const double value = node_.is_number() ? node_.value_or(-1.0) : -1;
@@ -190,6 +194,30 @@ ServiceSettings read_service(const Entry& table) {
   return to;
 }
 
+UpstreamSettings read_upstream(const Entry& entry) {
+  if (!entry.is_table()) return {entry.url(), {}, {}, {}};
+  UpstreamSettings to;
+  const auto token = [&](const Entry& e) {
+    if (!net::Token::parse(e.text())) e.refuse("expected the string that `token add` printed");
+    to.token = e.text();
+  };
+  const auto token_file = [&](const Entry& e) {
+    if (net::Token::parse(e.text())) e.refuse("expected a path; a token itself goes in `token`");
+    to.token_file = e.path();
+  };
+  entry.table({
+      {"url", [&](auto& e) { to.url = e.url(); }},
+      {"token", token},
+      {"token_file", token_file},
+      {"ca", [&](auto& e) { to.ca = e.path(); }},
+  });
+  if (to.url == wire::Url()) entry.refuse("an upstream needs a url");
+  if (!to.token.empty() && !to.token_file.empty())
+    entry.refuse("give token or token_file, not both");
+  if (!to.ca.empty() && !to.url.is_tls()) entry.refuse("ca needs a tls:// url");
+  return to;
+}
+
 toml::table parse_file(const std::string& path) {
   std::ifstream file(path, std::ios::binary);
   if (!file || std::filesystem::is_directory(path))
@@ -206,10 +234,13 @@ toml::table parse_file(const std::string& path) {
   }
 }
 
-}  // namespace
-
-Settings read_config(const std::string& path) {
-  Settings to;
+// Gives the folder that it includes, if any.
+std::string read_config_file(const std::string& path, bool is_included, Settings& to) {
+  std::string folder;
+  const auto include = [&](const Entry& e) {
+    if (is_included) e.refuse("an included file cannot include others");
+    folder = e.path();
+  };
   const auto detail = [&](const Entry& e) {
     const auto level = wire::detail_named(e.text());
     if (!level) e.expected("message, trace, source or locals");
@@ -217,7 +248,7 @@ Settings read_config(const std::string& path) {
   };
   const auto upstream = [&](const std::string& name, const Entry& e) {
     e.placed([&] { check_label("an upstream", name); });
-    to.upstreams[name] = e.url();
+    to.upstreams[name] = read_upstream(e);
   };
   const auto service = [&](const std::string& name, const Entry& e) {
     e.placed([&] { check_label("a service", name); });
@@ -232,6 +263,11 @@ Settings read_config(const std::string& path) {
           {"error_detail", detail},
           {"allow_upload", [&](auto& e) { to.allow_upload = e.flag(); }},
           {"state_dir", [&](auto& e) { to.state_dir = e.path(); }},
+          {"tls_cert", [&](auto& e) { to.tls_cert = e.path(); }},
+          {"tls_key", [&](auto& e) { to.tls_key = e.path(); }},
+          {"tls_ca", [&](auto& e) { to.tls_ca = e.path(); }},
+          {"include", include},
+          {"handlers", [&](auto& e) { to.handlers = e.path(); }},
           {"modules", [&](auto& e) { to.modules = read_modules(e); }},
           {"shutdown_timeout", [&](auto& e) { to.shutdown_timeout = e.seconds(); }},
           {"inline_plugins", [&](auto& e) { to.inline_plugins = e.list(&Entry::path); }},
@@ -239,6 +275,59 @@ Settings read_config(const std::string& path) {
           {"limits", [&](auto& e) { read_limits(e, to.limits); }},
           {"services", [&](auto& e) { e.each(service); }},
       });
+  return folder;
+}
+
+// In name order, and without the hidden ones. A missing folder has none.
+std::set<std::filesystem::path> visible_files_in(const std::string& folder) {
+  std::set<std::filesystem::path> files;
+  if (folder.empty()) return files;
+  std::error_code error;
+  for (const auto& entry : std::filesystem::directory_iterator(folder, error))
+    if (std::error_code ignored;
+        !entry.path().filename().string().starts_with('.') && !entry.is_directory(ignored))
+      files.insert(entry.path());
+  if (error && error != std::errc::no_such_file_or_directory)
+    throw std::invalid_argument(fmt::format("cannot read {}: {}", folder, error.message()));
+  return files;
+}
+
+// Each file in the folder `handlers` is a service, unless the config has it already.
+void add_handler_services(Settings& to) {
+  const auto configured = to.services;
+  const auto real = [](const std::filesystem::path& path) {
+    std::error_code ignored;
+    return std::filesystem::weakly_canonical(path, ignored);
+  };
+  const auto files = visible_files_in(to.handlers);
+  if (files.empty()) return;
+  std::set<std::filesystem::path> listed;
+  for (const std::string& path : to.inline_plugins) listed.insert(real(path));
+  for (const auto& [name, service] : configured)
+    for (const auto* paths : {&service.python, &service.plugins})
+      for (const std::string& path : *paths) listed.insert(real(path));
+
+  for (const std::filesystem::path& file : files) {
+    std::string name = file.stem();
+    const bool python = file.extension() == ".py";
+    if ((!python && file.extension() != ".so") || name.starts_with('_') ||
+        listed.contains(real(file)))
+      continue;
+    std::replace_if(
+        name.begin(), name.end(), [](unsigned char c) { return !std::isalnum(c) && c != '-'; },
+        '_');
+    while (configured.contains(name)) name += '_';
+    (python ? to.services[name].python : to.services[name].plugins).push_back(file);
+  }
+}
+
+}  // namespace
+
+Settings read_config(const std::string& path) {
+  Settings to;
+  for (const std::filesystem::path& file : visible_files_in(read_config_file(path, false, to)))
+    if (file.extension() == ".toml") read_config_file(file, true, to);
+  add_handler_services(to);
   return to;
 }
 

@@ -44,8 +44,35 @@ Link::Link(Loop& loop, Fd socket, const wire::Limits& limits, Owner& owner)
   update_interest();
 }
 
+void Link::secure(net::TlsStream stream) {
+  tls_ = std::move(stream);
+  shaking_hands_ = true;
+  socket_.want(true, true);
+}
+
+void Link::shake_hands() {
+  try {
+    shaking_hands_ = tls_ && !tls_->handshake();
+  } catch (const net::TlsError& error) {
+    out_.take(out_.size());  // It may hold a token.
+    tls_.reset();
+    shaking_hands_ = reading_ = false;
+    writable_ = error.kind == net::TlsError::Kind::plain;
+    if (!writable_) return owner_.on_end(error.what(), false);
+    owner_.on_refused(wire::own_error("ProtocolError", error.what()), {});
+  }
+}
+
+std::string Link::failure() const { return tls_ ? tls_->failure() : std::strerror(errno); }
+
 void Link::on_ready(bool readable, bool writable) {
+  if (shaking_hands_) {
+    shake_hands();
+    if (shaking_hands_ || !tls_) return update_interest();
+    writable = true;
+  }
   if (writable) flush();
+  readable = readable || buffered();
   try {
     for (int reads = 0; readable && reads < reads_per_turn; ++reads) readable = read_once();
   } catch (const std::bad_alloc&) {
@@ -61,7 +88,8 @@ bool Link::read_once() {
   if (!socket_ || at_end_ || (reading_ ? paused() : !closed_)) return false;
   std::array<char, 16384> discarded;
   const std::span<char> space = reading_ ? decoder_.space() : discarded;
-  const ssize_t count = recv(socket_.fd(), space.data(), space.size(), 0);
+  const ssize_t count =
+      tls_ && reading_ ? tls_->read(space) : recv(socket_.fd(), space.data(), space.size(), 0);
   if (count < 0 && would_block()) {
     take_messages();  // Gives the buffer back.
     return false;
@@ -71,7 +99,7 @@ bool Link::read_once() {
     if (closed_) {
       linger();
     } else if (count < 0) {
-      end(std::strerror(errno), false);
+      end(failure(), false);
     } else {
       pollfd hung_up{socket_.fd(), 0, 0};
       end(decoder_.unfinished().empty() ? "closed by the other end"
@@ -82,19 +110,22 @@ bool Link::read_once() {
   }
   if (reading_) decoder_.commit(static_cast<std::size_t>(count));
   take_messages();
-  return static_cast<std::size_t>(count) == space.size();
+  return static_cast<std::size_t>(count) == space.size() || buffered();
 }
 
 void Link::take_messages() {
   std::optional<std::string_view> bytes;
   try {
     while (reading_ && !paused() && (bytes = decoder_.next())) {
+      if (budget_ && bytes->size() > *budget_)
+        throw wire::Failure(wire::own_error("LimitExceeded", "too many bytes have come"));
+      if (budget_) *budget_ -= bytes->size();
       owner_.on_message(wire::parse_message(*bytes));
       bytes.reset();
     }
-  } catch (const wire::Failure& failure) {
+  } catch (const wire::Failure& refusal) {
     reading_ = false;
-    owner_.on_refused(failure.error(),
+    owner_.on_refused(refusal.error(),
                       wire::peek_request_id(bytes.value_or(decoder_.unfinished())));
   }
 }
@@ -115,7 +146,7 @@ void Link::send(const wire::Chunk& chunk) {
   if (!writable_) return;
   wire::write_header(out_, chunk);
   std::string_view rest = chunk.bytes;
-  if (!full_) {
+  if (!full_ && !tls_) {
     // Straight from where the bytes lie; only what does not fit is copied.
     std::array<iovec, 2> parts{{{const_cast<char*>(out_.bytes().data()), out_.size()},
                                 {const_cast<char*>(rest.data()), rest.size()}}};
@@ -138,14 +169,20 @@ void Link::flush_soon() {
   });
 }
 
+// As send(), for the front of `out_`.
+ssize_t Link::write_some() {
+  if (out_.empty()) return 0;
+  return tls_ ? tls_->write(out_.bytes())
+              : ::send(socket_.fd(), out_.bytes().data(), out_.size(), MSG_NOSIGNAL);
+}
+
 void Link::flush() {
-  if (!socket_) return;
+  if (!socket_ || shaking_hands_) return;
   const bool was_paused = paused();
-  const ssize_t count =
-      out_.empty() ? 0 : ::send(socket_.fd(), out_.bytes().data(), out_.size(), MSG_NOSIGNAL);
+  const ssize_t count = write_some();
   if (count < 0 && !would_block()) {
     // What the other end wrote before it went is still to be read, and then the end is seen.
-    const std::string reason = std::strerror(errno);
+    const std::string reason = failure();
     writable_ = false;
     out_.take(out_.size());
     if (!reading_ && !closed_) return owner_.on_end(reason, false);
@@ -166,7 +203,9 @@ void Link::flush() {
 }
 
 void Link::update_interest() {
-  socket_.want(!at_end_ && (reading_ ? !paused() : closed_ != nullptr), full_);
+  if (shaking_hands_) return socket_.want(true, tls_ && tls_->wants_write());
+  // The socket does not report what TLS has read ahead, but being writable brings the next turn.
+  socket_.want(!at_end_ && (reading_ ? !paused() : closed_ != nullptr), full_ || buffered());
 }
 
 // Keepalive is off while bytes are unacknowledged. TCP_USER_TIMEOUT covers that, but would also cut
@@ -185,22 +224,28 @@ void Link::check_alive() {
 }
 
 void Link::close() {
-  reading_ = writable_ = false;
+  reading_ = writable_ = shaking_hands_ = false;
   socket_.close();
   timer_.stop();
   out_.take(out_.size());
   if (closed_) std::exchange(closed_, {})();
 }
 
+void Link::close_hastily() {
+  if (socket_ && !shaking_hands_) write_some();
+  close();
+}
+
 void Link::close_gently(Seconds patience, std::function<void()> closed) {
   patience_ = patience;
   reading_ = writable_ = false;
   closed_ = std::move(closed);
-  socket_ ? flush() : close();
+  socket_ && !shaking_hands_ ? flush() : close();
 }
 
 // After each step of closing gently.
 void Link::linger() {
+  if (out_.empty() && tls_) tls_->finish();
   if (out_.empty() && at_end_) return close();
   if (out_.empty()) shutdown(socket_.fd(), SHUT_WR);
   timer_.start(loop_, out_.empty() ? patience_ : time_to_read_on, [this] { close(); });

@@ -8,6 +8,7 @@
 #include <tracewire/value.hpp>
 
 #include "daemon/loop.hpp"
+#include "net/tls.hpp"
 #include "wire/decoder.hpp"
 #include "wire/message.hpp"
 
@@ -28,6 +29,8 @@ public:
   };
 
   Link(Loop& loop, Fd socket, const wire::Limits& limits, Owner& owner);
+  // Right after the constructor. Nothing that is sent leaves before the handshake is done.
+  void secure(net::TlsStream stream);
 
   template <class Message>
   void send(const Message& message) {
@@ -44,15 +47,22 @@ public:
   void pause_reading_at(std::size_t backlog) { pause_at_ = backlog; }
   void set_limits(const wire::Limits& limits) { decoder_.set_limits(limits); }
 
+  // Refuses the message that takes those from here on past `bytes` in all.
+  void set_budget(std::optional<std::size_t> bytes) { budget_ = bytes; }
+
   // Takes all that the other end has written so far. Not from inside on_message().
   void drain();
   void close();
+  // Closes after one try at writing what is left.
+  void close_hastily();
   // Writes what is left and waits briefly for the other end to close, since closing with bytes
   // unread would reset the connection and could lose our last words.
   void close_gently(Seconds patience, std::function<void()> closed);
 
 private:
   void on_ready(bool readable, bool writable);
+  void shake_hands();
+  ssize_t write_some();
   bool read_once();
   void take_messages();
   void end(const std::string& reason, bool can_still_write);
@@ -62,10 +72,14 @@ private:
   void check_alive();
   void linger();
   [[nodiscard]] bool paused() const { return out_.size() >= pause_at_; }
+  [[nodiscard]] bool buffered() const { return tls_ && reading_ && !paused() && tls_->buffered(); }
+  [[nodiscard]] std::string failure() const;
 
   Loop& loop_;
   Owner& owner_;
   Watch socket_;
+  std::optional<net::TlsStream> tls_;
+  std::optional<std::size_t> budget_;
   wire::Decoder decoder_;
   wire::ByteQueue out_;
   std::size_t pause_at_ = static_cast<std::size_t>(-1);
@@ -74,6 +88,7 @@ private:
   std::function<void()> closed_;  // Set while closing gently.
   Seconds patience_{};
   bool tcp_ = false;
+  bool shaking_hands_ = false;
   bool reading_ = true;
   bool writable_ = true;
   bool at_end_ = false;

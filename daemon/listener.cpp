@@ -15,6 +15,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr int accepts_per_turn = 64;
+constexpr int tls_accepts_per_turn = 2;  // Each handshake holds up everyone's calls.
 constexpr mode_t socket_mode = 0660;
 
 Fd reserve_fd() { return Fd(open("/dev/null", O_RDONLY | O_CLOEXEC)); }
@@ -29,33 +30,41 @@ void remove_if_stale(const std::string& path, Address address) {
     unlink(path.c_str());
 }
 
-std::string describe_client(const Fd& socket, const Address& address) {
-  if (address.family() != AF_UNIX) return address.url().text();
-  ucred client{};
+Arrival arrival_of(const Fd& socket, const Address& address, const wire::Url& listener) {
+  if (address.family() != AF_UNIX) {
+    wire::Url url = address.url();
+    url.transport = listener.transport;
+    return {url.text(), address.source(), std::nullopt, url.is_tls()};
+  }
+  ucred client{0, static_cast<uid_t>(-1), static_cast<gid_t>(-1)};
   socklen_t size = sizeof client;
   getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &client, &size);
-  return fmt::format("pid {} (uid {})", client.pid, client.uid);
+  return {fmt::format("pid {} (uid {})", client.pid, client.uid), fmt::format("uid {}", client.uid),
+          client.uid, listener.is_tls()};
 }
 
 }  // namespace
 
 std::vector<Address> addresses_to_listen_on(const wire::Url& url, bool insecure) {
   std::vector<Address> addresses = resolve(url);
+  wire::Url secure = url;
+  secure.transport = wire::Url::Transport::tls;
   for (const Address& address : addresses)
-    if (!address.is_local() && !insecure)
+    if (!address.is_local() && !url.is_tls() && !insecure)
       throw std::runtime_error(fmt::format(
-          "anyone who reaches {0} could call every function, in plain text. Listen on loopback "
-          "and use a tunnel (ssh -L {1}:127.0.0.1:{1} BOARD), or on a trusted network add "
-          "--insecure",
-          url.host, url.port == 0 ? wire::default_port : url.port));
+          "anyone who reaches {} could read and make calls, in plain text. Use `--listen {} "
+          "--state-dir DIR`, and let a client in with `tracewired token add NAME --role call "
+          "--state-dir DIR`. Or listen on unix://PATH, which clients reach as "
+          "ssh://USER@BOARD/PATH. "
+          "Or, on a trusted network, add --insecure",
+          url.host, secure.text()));
   return addresses;
 }
 
 Listener::Listener(Core& core, Clients& clients, wire::Url url)
-    : core_(core), clients_(clients), url_(std::move(url)), reserve_(reserve_fd()) {
-  const std::string asked = url_.text();
-  try {
-    const auto addresses = addresses_to_listen_on(url_, core.settings.insecure);
+    : core_(core), clients_(clients), url_(std::move(url)), owns_path_(url_.is_unix()) {
+  prepare([this] {
+    const auto addresses = addresses_to_listen_on(url_, core_.settings.insecure);
     for (std::size_t i = 0; i < addresses.size(); ++i) {
       try {
         bind_to(addresses[i]);
@@ -66,13 +75,32 @@ Listener::Listener(Core& core, Clients& clients, wire::Url url)
         if (!absent || (sockets_.empty() && i + 1 == addresses.size())) throw;
       }
     }
+  });
+}
+
+Listener::Listener(Core& core, Clients& clients, wire::Url url, Fd inherited)
+    : core_(core), clients_(clients), url_(std::move(url)) {
+  prepare([&] {
+    addresses_to_listen_on(url_, core_.settings.insecure);
+    add(std::move(inherited));
+  });
+}
+
+void Listener::prepare(const std::function<void()>& take_sockets) {
+  reserve_ = reserve_fd();
+  Gate& gate = clients_.gate();
+  const std::string asked = url_.text();
+  try {
+    if (url_.is_tls()) check_tls_listening(core_.settings);
+    take_sockets();
+    if (url_.is_tls()) gate.identity();
   } catch (const std::runtime_error& error) {
     throw std::runtime_error(fmt::format("cannot listen on {}: {}", asked, error.what()));
   }
 }
 
 Listener::~Listener() {
-  if (url_.is_unix()) unlink(url_.path.c_str());
+  if (owns_path_) unlink(url_.path.c_str());
 }
 
 void Listener::bind_to(Address address) {
@@ -92,6 +120,10 @@ void Listener::bind_to(Address address) {
     throw std::system_error(errno, std::generic_category());
   if (!url_.is_unix() && getsockname(socket.get(), address.get(), &address.size) == 0)
     url_.port = address.url().port;
+  add(std::move(socket));
+}
+
+void Listener::add(Fd socket) {
   Watch& watch = sockets_.emplace_back();
   watch.open(core_.loop, std::move(socket), [this, &watch](bool, bool) { accept_from(watch); });
 }
@@ -102,21 +134,23 @@ void Listener::start() {
 }
 
 void Listener::accept_from(Watch& socket) {
-  for (int accepted = 0; accepted < accepts_per_turn; ++accepted) {
+  const int most = url_.is_tls() ? tls_accepts_per_turn : accepts_per_turn;
+  for (int accepted = 0; accepted < most; ++accepted) {
     Address address;
     const auto take = [&] {
       return Fd(accept4(socket.fd(), address.get(), &address.size, SOCK_NONBLOCK | SOCK_CLOEXEC));
     };
     if (Fd client = take()) {
-      std::string who = describe_client(client, address);
+      Arrival who = arrival_of(client, address, url_);
       clients_.accept(std::move(client), std::move(who));
       continue;
     }
     if (errno == EAGAIN || errno == EINTR || errno == ECONNABORTED) return;
     const std::string reason = fmt::format("cannot take a connection: {}", std::strerror(errno));
-    log_text(reason);
+    log_warning_text(reason);
     reserve_ = Fd();
-    if (const Fd client = take()) turn_away(client, wire::own_error("Overloaded", reason));
+    if (const Fd client = take(); client && !url_.is_tls())
+      turn_away(client, wire::own_error("Overloaded", reason));
     // The cause may well last, and the socket would stay ready meanwhile.
     reserve_ = reserve_fd();
     socket.want(false, false);

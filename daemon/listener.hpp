@@ -16,6 +16,8 @@ public:
   // Takes the address, so that a port in use is seen before anything is loaded. Throws
   // std::runtime_error with the URL and the cause.
   Listener(Core& core, Clients& clients, wire::Url url);
+  // For a socket that is listening already, and is another's to remove. `url` is its address.
+  Listener(Core& core, Clients& clients, wire::Url url, Fd inherited);
   Listener(const Listener&) = delete;
   Listener& operator=(const Listener&) = delete;
   ~Listener();
@@ -25,6 +27,8 @@ public:
 
 private:
   void bind_to(Address address);
+  void prepare(const std::function<void()>& take_sockets);
+  void add(Fd socket);
   void accept_from(Watch& socket);
 
   Core& core_;
@@ -33,6 +37,7 @@ private:
   std::list<Watch> sockets_;
   Fd reserve_;  // Given up for a moment when descriptors run out, to say so to a client.
   Timer pause_;
+  bool owns_path_ = false;
 };
 
 }  // namespace tracewire::daemon

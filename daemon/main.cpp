@@ -4,10 +4,18 @@
 
 #include <csignal>
 
+#include "daemon/access/commands.hpp"
 #include "daemon/daemon.hpp"
 #include "daemon/log.hpp"
 
 using namespace tracewire;
+
+static int run_command(daemon::Flags flags) {
+  if (flags.command == daemon::Command::serve) return daemon::Daemon(std::move(flags)).run();
+  if (flags.command == daemon::Command::stdio) daemon::relay_stdio(flags.socket);
+  daemon::run_token_command(flags);
+  return 0;
+}
 
 int main(int argc, char** argv) {
   // A socket must never take the place of a standard stream that was closed.
@@ -17,7 +25,7 @@ int main(int argc, char** argv) {
 
   int status = 1;
   try {
-    status = daemon::Daemon(daemon::parse_flags(argc, argv)).run();
+    status = run_command(daemon::parse_flags(argc, argv));
   } catch (const wire::Failure& failure) {
     daemon::log_error("tracewired: ", wire::encode_error(failure.error()));
   } catch (const std::exception& error) {

@@ -10,6 +10,8 @@
 #include <csignal>
 #include <filesystem>
 
+#include "daemon/access/account.hpp"
+
 namespace tracewire::daemon {
 namespace {
 
@@ -49,8 +51,29 @@ bool needs_python(const ServiceSettings& settings) {
            std::any_of(settings.modules.begin(), settings.modules.end(), is_no_plugin)));
 }
 
-std::vector<std::string> environment_for(const ServiceSettings& settings) {
+std::vector<std::string> command_for(const ServiceSettings& settings,
+                                     const std::optional<Account>& account) {
+  if (TRACEWIRE_PYTHON == 0 && !settings.python.empty())
+    throw std::runtime_error(
+        fmt::format("cannot serve {}: this build of tracewire has no Python (it was built with "
+                    "-Dpython=disabled)",
+                    settings.python.front()));
+  std::vector<std::string> command{fmt::format("{}/{}", worker_folder(), keeper_name),
+                                   fmt::format("{}/tracewire-worker{}", worker_folder(),
+                                               needs_python(settings) ? "-python" : "")};
+  if (account && account->uid != geteuid()) {
+    command.push_back(std::to_string(account->uid));
+    command.push_back(std::to_string(account->gid));
+    for (const gid_t group : account->groups) command.push_back(std::to_string(group));
+  }
+  return command;
+}
+
+std::vector<std::string> environment_for(const ServiceSettings& settings,
+                                         const std::optional<Account>& account) {
   std::map<std::string, std::string> added = settings.environment;
+  if (account)
+    added.insert({{"HOME", account->home}, {"USER", account->name}, {"LOGNAME", account->name}});
   if (!settings.venv.empty()) {
     // As `activate` does, for the programs that handlers start.
     const char* const inherited = std::getenv("PATH");
@@ -114,10 +137,10 @@ Process::Process(Loop& loop, const ServiceSettings& settings)
     stdio.at(fd) = {UV_INHERIT_FD, {.fd = source.get()}};
   }
 
-  std::vector<std::string> command{fmt::format("{}/{}", worker_folder(), keeper_name),
-                                   fmt::format("{}/tracewire-worker{}", worker_folder(),
-                                               needs_python(settings) ? "-python" : "")};
-  std::vector<std::string> environment = environment_for(settings);
+  std::optional<Account> account;
+  if (!settings.user.empty()) account = Account::for_workers(settings.user);
+  std::vector<std::string> command = command_for(settings, account);
+  std::vector<std::string> environment = environment_for(settings, account);
   std::vector<char*> argv = pointers_to(command);
   std::vector<char*> envp = pointers_to(environment);
   uv_process_options_t options{};

@@ -46,23 +46,38 @@ struct ServiceSettings {
   bool for_modules = false;  // One client's own: it starts empty, and may need Python later.
 };
 
+struct UpstreamSettings {
+  wire::Url url;
+  std::string token;
+  std::string token_file;  // Read at each connect.
+  std::string ca;
+  bool operator==(const UpstreamSettings&) const = default;
+};
+
 struct Settings {
   std::vector<wire::Url> listen;
+  bool listen_is_default = false;  // Neither a flag nor the config gave it.
   bool insecure = false;
   std::string name;
   wire::Detail error_detail = wire::Detail::source;
   double shutdown_timeout = 30;
   std::vector<std::string> inline_plugins;
-  std::map<std::string, wire::Url> upstreams;
+  std::map<std::string, UpstreamSettings> upstreams;
   Limits limits;
   std::map<std::string, ServiceSettings> services;
   bool allow_upload = false;
   std::string state_dir;    // Absolute, or empty.
   ServiceSettings modules;  // For the workers that run loaded and deployed code.
+  std::string handlers;     // The folder whose files became services; absolute, or empty.
+  std::string tls_cert;     // The site's own, with its key; empty for the daemon's.
+  std::string tls_key;
+  std::string tls_ca;  // For the tls:// upstreams that name no `ca`.
 };
 
 // The service that --python and --plugin make.
 constexpr const char* flag_service = "default";
+
+enum class Command { serve, token_add, token_list, token_revoke, stdio };
 
 struct Flags {
   std::string config;
@@ -76,6 +91,16 @@ struct Flags {
   ServiceSettings service;
   bool allow_upload = false;
   std::string state_dir;
+  std::vector<std::string> upstream_tokens;
+  std::string tls_cert;
+  std::string tls_key;
+  std::string tls_ca;
+
+  Command command = Command::serve;
+  std::string token_name;
+  std::string role;
+  std::vector<std::string> allow;
+  std::string socket = "/run/tracewire/tracewired.sock";
 };
 
 // Exits the process for --help, --version and a bad flag.
@@ -84,6 +109,8 @@ Flags parse_flags(int argc, char** argv);
 Settings read_config(const std::string& path);
 Settings settings_from(const Flags& flags);  // Reads the config anew; the flags win over it.
 
+// A URL that a daemon can listen on, or have as an upstream. Throws std::invalid_argument.
+wire::Url daemon_url(std::string_view text);
 // Throws std::invalid_argument unless `name` can name a service or an upstream.
 void check_label(std::string_view what, std::string_view name);
 

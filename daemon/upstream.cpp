@@ -1,7 +1,9 @@
 #include "daemon/upstream.hpp"
 
+#include <cstdlib>
 #include <cstring>
 
+#include "daemon/access/tokens.hpp"
 #include "daemon/log.hpp"
 
 namespace tracewire::daemon {
@@ -18,6 +20,15 @@ bool may_break(const Call& call, const wire::Limits& theirs, const wire::Limits&
   constexpr std::uint64_t envelope = 32;
   return (theirs.max_nesting < ours.max_nesting && call.size + 2 > theirs.max_nesting) ||
          (call.size + envelope) * wire::decoded_bytes_per_value > theirs.max_decoded_bytes;
+}
+
+// The environment's is not meant for this upstream in particular, so it only goes where it is safe.
+std::optional<net::Token> token_for(const UpstreamSettings& settings, bool local) {
+  if (!settings.token_file.empty()) return read_token_file(settings.token_file);
+  if (!settings.token.empty()) return net::Token::parse(settings.token);
+  const char* const inherited = std::getenv("TRACEWIRE_TOKEN");
+  const bool safe = settings.url.is_tls() || (local && !settings.url.is_unix());
+  return inherited && safe ? net::Token::parse(inherited) : std::nullopt;
 }
 
 }  // namespace
@@ -55,12 +66,16 @@ private:
   Upstream& upstream_;
 };
 
-Upstream::Upstream(Core& core, std::string name, wire::Url url)
-    : core_(core), name_(std::move(name)), url_(std::move(url)) {}
+Upstream::Upstream(Core& core, std::string name, UpstreamSettings settings)
+    : core_(core), name_(std::move(name)), settings_(std::move(settings)) {}
 
 Upstream::~Upstream() = default;
 
 void Upstream::submit(const CallPtr& call) {
+  // They would change the link that all callers share, or get it closed.
+  if (const auto name = wire::without_hops(call->name); name == "tw.hello" || name == "tw.auth")
+    return call->refuse("AccessDenied", "only this daemon greets its upstreams",
+                        {{"reason", "role"}});
   if (limits_) return forward(call);
   call->holder = this;
   waiting_.emplace(call->callee_id = ++last_waiting_, call);
@@ -104,7 +119,7 @@ void Upstream::connect() {
     std::string failure;
   };
   const auto lookup = std::make_shared<Lookup>();
-  auto work = [lookup, url = url_] {
+  auto work = [lookup, url = settings_.url] {
     try {
       lookup->addresses = resolve(url);
     } catch (const std::runtime_error& error) {
@@ -117,7 +132,7 @@ void Upstream::connect() {
     addresses_.assign(lookup->addresses.begin(), lookup->addresses.end());
     try_next_address(lookup->failure);
   };
-  if (!is_numeric(url_)) return core_.loop.offload(work, done);
+  if (!is_numeric(settings_.url)) return core_.loop.offload(work, done);
   work();
   done();
 }
@@ -131,16 +146,13 @@ void Upstream::try_next_address(std::string failure) {
         throw std::system_error(errno, std::generic_category());
       connecting_.open(core_.loop, std::move(socket), [this](bool, bool) {
         Fd connected = connecting_.release();
+        const bool local = addresses_.front().is_local();
         addresses_.pop_front();
         int error = 0;
         socklen_t size = sizeof error;
         getsockopt(connected.get(), SOL_SOCKET, SO_ERROR, &error, &size);
         if (error != 0) return try_next_address(std::strerror(error));
-        connection_ = std::make_unique<Connection>(*this, std::move(connected));
-        const Value::List hello{Value::Map{{"version", wire::protocol_version}}};
-        connection_->give(Call::own(core_, "tw.hello", hello,
-                                    [this](auto error, auto result) { greeted(error, result); }),
-                          "tw.hello");
+        open(std::move(connected), local);
       });
       return connecting_.want(false, true);
     } catch (const std::system_error& error) {
@@ -150,10 +162,48 @@ void Upstream::try_next_address(std::string failure) {
   lost(failure);
 }
 
-void Upstream::greeted(std::string_view error, std::string_view result) {
+void Upstream::open(Fd socket, bool local) {
+  const wire::Url& url = settings_.url;
+  std::optional<net::TlsStream> stream;
+  try {
+    token_ = token_for(settings_, local);
+    if (url.is_tls() && !token_)
+      return lost(
+          fmt::format("tls:// needs a token; give --upstream-token {}=FILE, or token_file "
+                      "in the config",
+                      name_));
+    if (url.is_tls())
+      stream.emplace(socket.get(), url.host, net::TlsTrust{token_->fingerprint, settings_.ca});
+  } catch (const std::runtime_error& error) {
+    return lost(error.what());
+  }
+  connection_ = std::make_unique<Connection>(*this, std::move(socket));
+  if (stream) connection_->link.secure(std::move(*stream));
+  // In plain text, only once it is asked for: else a TLS port named as tcp:// would expose it.
+  greet(token_ && (url.is_tls() || url.is_unix()));
+}
+
+void Upstream::greet(bool with_token) {
+  Value hello = Value::Map{{"version", wire::protocol_version}};
+  if (with_token && token_) hello.set("token", token_->text);
+  const auto done = [this, with_token](auto error, auto result) {
+    greeted(with_token, error, result);
+  };
+  connection_->give(Call::own(core_, "tw.hello", Value::List{hello}, done), "tw.hello");
+}
+
+void Upstream::greeted(bool with_token, std::string_view error, std::string_view result) {
   if (!connection_) return;
-  if (!error.empty())
-    return lost("it refused tw.hello: " + wire::decode_error(error)["message"].text());
+  if (!error.empty()) {
+    const Value refusal = wire::decode_error(error);
+    if (with_token || refusal["attributes"]["reason"].text() != "missing")
+      return lost("it refused tw.hello: " + refusal["message"].text());
+    if (token_) return greet(true);
+    return lost(
+        fmt::format("it needs a token; give --upstream-token {}=FILE, or token_file in the "
+                    "config",
+                    name_));
+  }
   try {
     limits_ = wire::Limits::from(wire::decode(result)["limits"]);
   } catch (const wire::Failure& failure) {
@@ -171,7 +221,7 @@ void Upstream::lost(const std::string& reason) {
   limits_.reset();
   const auto fail = [&](const CallPtr& call, bool sent) {
     const std::string text = fmt::format(
-        "{}: the upstream {} ({}) {}: {}; the call {}", call->name, name_, url_.text(),
+        "{}: the upstream {} ({}) {}: {}; the call {}", call->name, name_, settings_.url.text(),
         sent ? "was lost" : "cannot be reached", reason, sent ? "may have run" : "has not run");
     call->give_up(
         wire::own_error("Unreachable", text, {{"upstream", name_}, {"may_have_run", sent}}));
@@ -200,7 +250,8 @@ void Upstream::finish_retiring() {
 }
 
 Value Upstream::status() const {
-  return Value::Map{{"name", name_}, {"url", url_.text()}, {"connected", limits_.has_value()}};
+  return Value::Map{
+      {"name", name_}, {"url", settings_.url.text()}, {"connected", limits_.has_value()}};
 }
 
 }  // namespace tracewire::daemon

@@ -8,12 +8,13 @@
 
 #include "daemon/address.hpp"
 #include "daemon/peer.hpp"
+#include "net/token.hpp"
 
 namespace tracewire::daemon {
 
 class Upstream final : public Holder {
 public:
-  Upstream(Core& core, std::string name, wire::Url url);
+  Upstream(Core& core, std::string name, UpstreamSettings settings);
   ~Upstream() override;
 
   void submit(const CallPtr& call);
@@ -22,7 +23,8 @@ public:
   void each_server(const std::function<void(const Peer&)>& visit) const override;
 
   [[nodiscard]] Value status() const;
-  [[nodiscard]] const wire::Url& url() const { return url_; }
+  [[nodiscard]] const UpstreamSettings& settings() const { return settings_; }
+  [[nodiscard]] const UpstreamSettings& url() const { return settings_; }
   // Takes no more calls, and calls `done` once the open ones are answered.
   void retire(std::function<void()> done);
 
@@ -30,14 +32,17 @@ private:
   class Connection;
   void connect();
   void try_next_address(std::string failure);
-  void greeted(std::string_view error, std::string_view result);
+  void open(Fd socket, bool local);
+  void greet(bool with_token);
+  void greeted(bool with_token, std::string_view error, std::string_view result);
   void forward(const CallPtr& call);
   void lost(const std::string& reason);
   void finish_retiring();
 
   Core& core_;
   std::string name_;
-  wire::Url url_;
+  UpstreamSettings settings_;
+  std::optional<net::Token> token_;      // For this connection.
   std::map<wire::Id, CallPtr> waiting_;  // For the connection and its hello.
   wire::Id last_waiting_ = 0;
   std::shared_ptr<void> resolving_;

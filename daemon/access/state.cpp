@@ -38,10 +38,15 @@ void prepare_state_dir(const std::string& folder) {
   std::error_code error;
   if (std::filesystem::create_directories(folder, error)) chmod(folder.c_str(), state_dir_mode);
   if (error) throw std::system_error(error, "cannot make the state folder " + folder);
+  if (!check_state_format(folder))
+    replace_file(folder, "format", fmt::format("{}\n", state_format), 0644);
+}
+
+bool check_state_format(const std::string& folder) {
   const std::optional<std::string> text = read_small_file(folder + "/format");
-  if (!text) return replace_file(folder, "format", fmt::format("{}\n", state_format), 0644);
+  if (!text) return false;
   const std::string found = text->substr(0, text->find_first_of("\r\n"));
-  if (found == state_format) return;
+  if (found == state_format) return true;
   if (found.empty() || found.find_first_not_of("0123456789") != std::string::npos)
     throw std::runtime_error(
         fmt::format("{}/format is damaged: expected the number {}", folder, state_format));

@@ -16,6 +16,8 @@ namespace tracewire::daemon {
 
 // Makes the folder and its `format` file if they are missing. Refuses a format that is not ours.
 void prepare_state_dir(const std::string& folder);
+// Only the refusing. False if there is no `format` file yet.
+bool check_state_format(const std::string& folder);
 
 // Empty if there is no such file.
 std::optional<std::string> read_small_file(const std::string& path);

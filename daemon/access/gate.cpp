@@ -1,0 +1,120 @@
+#include "daemon/access/gate.hpp"
+
+#include <algorithm>
+
+#include "daemon/access/certificate.hpp"
+#include "daemon/access/state.hpp"
+#include "daemon/log.hpp"
+#include "net/token.hpp"
+
+namespace tracewire::daemon {
+namespace {
+
+constexpr std::string_view tokens_damaged =
+    "no token is accepted, since the daemon cannot read its token file; its log says why";
+
+std::string revocation_of(const StoredToken& token) {
+  return fmt::format("the token \"{}\" has been revoked", token.name);
+}
+
+}  // namespace
+
+Value access_denied(std::string_view reason, std::string_view message) {
+  return wire::own_error("AccessDenied", message, {{"reason", std::string(reason)}});
+}
+
+Value token_missing(std::string_view more) {
+  return access_denied(
+      "missing",
+      fmt::format("this daemon needs a token{}. `tracewired token add NAME --role call` on the "
+                  "board makes one; give it to `tracewire login`, or as TRACEWIRE_TOKEN",
+                  more));
+}
+
+Gate::Gate(Core& core, std::function<void()> changed) : core_(core), failures_(core.loop) {
+  if (core.settings.state_dir.empty()) return;
+  prepare_state_dir(core.settings.state_dir);
+  keyring_.emplace(core.loop, core.settings.state_dir, [this, changed = std::move(changed)] {
+    core_.guarded = true;
+    changed();
+  });
+  core.guarded = keyring_->guarded();
+}
+
+const net::TlsIdentity& Gate::identity() {
+  if (identity_) return *identity_;
+  return identity_.emplace(identity_to_serve(core_.settings));
+}
+
+void Gate::reload() {
+  refresh();
+  try {
+    if (identity_) identity_ = identity_to_serve(core_.settings);
+  } catch (const std::runtime_error& error) {
+    log_warning("reload: the certificate stays as it was: {}", error.what());
+  }
+}
+
+void Gate::refresh() {
+  if (keyring_) keyring_->refresh();
+}
+
+bool Gate::needs_token(const Arrival& arrival) const {
+  return arrival.tls || (core_.guarded && !arrival.uid);
+}
+
+Gate::Verdict Gate::judge(const Arrival& arrival, const Value& shown) {
+  if (!core_.guarded && !arrival.tls) return {};  // Whatever was shown is for another daemon.
+  if (shown.is_nil()) return {std::nullopt, review(arrival, std::nullopt)};
+  const std::optional<net::Token> token = net::Token::parse(shown.text());
+  const StoredToken* const found =
+      token && keyring_ ? keyring_->find(hash_of_token(token->text)) : nullptr;
+  if (found && !found->revoked) return {*found, std::nullopt};
+
+  std::string why = "the token is wrong: this daemon has not issued it";
+  if (!token) why = "the token is wrong: expected the whole string that `token add` printed";
+  if (keyring_ && keyring_->damaged()) why = tokens_damaged;
+  if (found) why = revocation_of(*found);
+  if (!failures_.tolerate(arrival.source))
+    return {std::nullopt,
+            access_denied("throttled", fmt::format("too many failed attempts from {}, and {}",
+                                                   arrival.source, why))};
+  return {std::nullopt, access_denied(found ? "revoked" : "wrong", why)};
+}
+
+std::optional<Value> Gate::review(const Arrival& arrival,
+                                  const std::optional<StoredToken>& token) const {
+  if (!token || !keyring_)
+    return needs_token(arrival) ? std::optional(token_missing()) : std::nullopt;
+  if (keyring_->damaged()) return access_denied("wrong", tokens_damaged);
+  const StoredToken* const now = keyring_->find(token->hash);
+  if (now && *now == *token) return std::nullopt;
+  return access_denied("revoked", revocation_of(*token));
+}
+
+void Gate::report(const Arrival& arrival, std::string_view why) {
+  failures_.report(arrival.source, fmt::format("refused {}: {}", arrival.address, why));
+}
+
+void check_tls_listening(const Settings& settings) {
+  net::require_tls();
+  if (settings.state_dir.empty())
+    throw std::runtime_error("tls:// needs --state-dir DIR, where the key and the tokens are kept");
+}
+
+void check_access(const Settings& settings) {
+  if (std::any_of(settings.listen.begin(), settings.listen.end(),
+                  [](const wire::Url& url) { return url.is_tls(); }))
+    check_tls_listening(settings);
+  if (!settings.tls_cert.empty()) (void)net::TlsIdentity(settings.tls_cert, settings.tls_key);
+  if (!settings.state_dir.empty()) {
+    check_state_format(settings.state_dir);
+    read_tokens(settings.state_dir);
+  }
+  for (const auto& [name, upstream] : settings.upstreams) {
+    if (!upstream.token_file.empty()) read_token_file(upstream.token_file);
+    if (!upstream.ca.empty()) (void)net::TlsStream(-1, upstream.url.host, {{}, upstream.ca});
+  }
+}
+
+}  // namespace tracewire::daemon

@@ -1,0 +1,59 @@
+// daemon/access/gate.hpp: who needs a token, and what the one that they show is worth.
+#pragma once
+
+#include "daemon/access/failures.hpp"
+#include "daemon/access/keyring.hpp"
+#include "daemon/core.hpp"
+#include "net/tls.hpp"
+
+namespace tracewire::daemon {
+
+// Where a connection comes from.
+struct Arrival {
+  std::string address;  // For people.
+  std::string source;   // What one party cannot cheaply have many of: a host, an IPv6 /64, a uid.
+  std::optional<std::uint32_t> uid;  // On a Unix socket.
+  bool tls = false;
+};
+
+class Gate {
+public:
+  struct Verdict {
+    std::optional<StoredToken> token;  // Empty for one who may come in without.
+    std::optional<Value> refusal;
+  };
+
+  // `changed` is called when the tokens have. Throws std::runtime_error for a bad state folder.
+  Gate(Core& core, std::function<void()> changed);
+
+  // Makes or loads the key and certificate, the first time. Throws std::runtime_error.
+  const net::TlsIdentity& identity();
+  // Takes up a renewed certificate, or logs why not.
+  void reload();
+
+  void refresh();
+  [[nodiscard]] bool meets_strangers() const { return core_.guarded || identity_; }
+  [[nodiscard]] bool needs_token(const Arrival& arrival) const;
+  // `shown` is nil for no token.
+  Verdict judge(const Arrival& arrival, const Value& shown);
+  // Why a connection that was let in with `token` may not stay, if so.
+  [[nodiscard]] std::optional<Value> review(const Arrival& arrival,
+                                            const std::optional<StoredToken>& token) const;
+  void report(const Arrival& arrival, std::string_view why);
+
+private:
+  Core& core_;
+  std::optional<Keyring> keyring_;
+  std::optional<net::TlsIdentity> identity_;
+  Failures failures_;
+};
+
+Value access_denied(std::string_view reason, std::string_view message);
+Value token_missing(std::string_view more = {});
+
+// Throws std::runtime_error if these settings allow no TLS listener.
+void check_tls_listening(const Settings& settings);
+// For --check, so it changes nothing. Throws std::runtime_error.
+void check_access(const Settings& settings);
+
+}  // namespace tracewire::daemon

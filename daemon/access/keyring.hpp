@@ -1,0 +1,44 @@
+// daemon/access/keyring.hpp: the tokens as a running daemon knows them.
+//
+// It follows the file by inotify, so an idle daemon does not wake. While the file is damaged or
+// gone, no token is valid, and the daemon stays guarded.
+#pragma once
+
+#include <array>
+
+#include "daemon/access/tokens.hpp"
+#include "daemon/loop.hpp"
+
+namespace tracewire::daemon {
+
+class Keyring {
+public:
+  Keyring(Loop& loop, std::string folder, std::function<void()> changed);
+
+  // Reads the file if it has changed, for a decision that must not overtake inotify.
+  void refresh();
+  [[nodiscard]] bool guarded() const { return guarded_; }
+  [[nodiscard]] bool damaged() const { return !problem_.empty(); }
+  [[nodiscard]] const StoredToken* find(std::string_view hash) const {
+    return find_token(tokens_, hash);
+  }
+
+private:
+  using Stamp = std::array<std::int64_t, 4>;
+  [[nodiscard]] Stamp stamp() const;
+  void watch();
+  void on_events();
+  void read();
+
+  Loop& loop_;
+  std::string folder_;
+  std::function<void()> changed_;
+  StoredTokens tokens_;
+  std::string problem_;
+  Stamp stamp_{};
+  Watch events_;
+  Timer retry_;
+  bool guarded_ = false;
+};
+
+}  // namespace tracewire::daemon

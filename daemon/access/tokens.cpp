@@ -1,0 +1,100 @@
+#include "daemon/access/tokens.hpp"
+
+#include <fmt/core.h>
+
+#include <sstream>
+#include <stdexcept>
+
+#include "daemon/access/state.hpp"
+#include "net/sha256.hpp"
+
+namespace tracewire::daemon {
+namespace {
+
+constexpr std::string_view tokens_title = "tracewire tokens ";
+constexpr std::string_view tokens_format = "1";
+constexpr std::size_t hash_digits = 64;
+
+std::optional<StoredToken> read_token_line(const std::string& line) {
+  std::istringstream words(line);
+  StoredToken token;
+  std::string state;
+  std::string role;
+  if (!(words >> state >> token.name >> role >> token.hash >> token.added)) return std::nullopt;
+  const auto named = wire::role_named(role);
+  if (!named || (state != "active" && state != "revoked") || token.hash.size() != hash_digits)
+    return std::nullopt;
+  token.role = *named;
+  token.revoked = state == "revoked";
+  for (std::string pattern; words >> pattern;) token.patterns.push_back(pattern);
+  return token;
+}
+
+}  // namespace
+
+wire::Rights StoredToken::rights() const {
+  wire::Rights rights{role, {}};
+  if (!patterns.empty()) rights.allow.push_back({"", patterns});
+  return rights;
+}
+
+std::optional<StoredTokens> read_tokens(const std::string& folder) {
+  const std::string path = folder + "/" + tokens_file;
+  const std::optional<std::string> text = read_small_file(path);
+  if (!text) return std::nullopt;
+  std::istringstream lines(*text);
+  std::string line;
+  StoredTokens tokens;
+  const auto damaged = [&](std::size_t number) {
+    return std::runtime_error(
+        fmt::format("{} is damaged at line {}; restore it, or remove it and add the tokens again",
+                    path, number));
+  };
+  if (!std::getline(lines, line) || !line.starts_with(tokens_title)) throw damaged(1);
+  if (line.substr(tokens_title.size()) != tokens_format)
+    throw std::runtime_error(fmt::format(
+        "{} is from a later tracewire; this one reads its format {}", path, tokens_format));
+  while (std::getline(lines, line)) {
+    if (line == "end" && lines.peek() == std::istringstream::traits_type::eof()) return tokens;
+    std::optional<StoredToken> token = read_token_line(line);
+    if (!token) break;
+    tokens.push_back(std::move(*token));
+  }
+  throw damaged(tokens.size() + 2);
+}
+
+void write_tokens(const std::string& folder, const StoredTokens& tokens) {
+  std::string text = fmt::format("{}{}\n", tokens_title, tokens_format);
+  for (const StoredToken& token : tokens) {
+    text += fmt::format("{} {} {} {} {}", token.revoked ? "revoked" : "active", token.name,
+                        wire::name_of(token.role), token.hash, token.added);
+    for (const std::string& pattern : token.patterns) text += " " + pattern;
+    text += '\n';
+  }
+  replace_file(folder, tokens_file, text + "end\n", 0600);
+}
+
+net::Token read_token_file(const std::string& path) {
+  const std::optional<std::string> text = read_small_file(path);
+  if (!text) throw std::runtime_error(fmt::format("there is no token file {}", path));
+  std::optional<net::Token> token = net::Token::parse(*text);
+  if (!token)
+    throw std::runtime_error(
+        fmt::format("{} holds no token: expected the one line that `token add` printed", path));
+  return std::move(*token);
+}
+
+std::string hash_of_token(std::string_view token) { return net::Sha256().add(token).hex(); }
+
+const StoredToken* find_token(const StoredTokens& tokens, std::string_view hash) {
+  const StoredToken* found = nullptr;
+  for (const StoredToken& token : tokens) {
+    volatile unsigned differences = 0;  // So that the compiler cannot stop at the first.
+    for (std::size_t i = 0; i < hash_digits; ++i)
+      differences = differences | static_cast<unsigned char>(token.hash.at(i) ^ hash.at(i));
+    if (differences == 0) found = &token;
+  }
+  return found;
+}
+
+}  // namespace tracewire::daemon

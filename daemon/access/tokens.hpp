@@ -1,0 +1,48 @@
+// daemon/access/tokens.hpp: the file `tokens` in the state folder, which holds only their hashes.
+//
+//   tracewire tokens 1
+//   active NAME ROLE SHA256 ADDED [PATTERN...]      or `revoked`, to tell its holder so
+//   end
+//
+// Its being there is what closes plain TCP. Everything here throws std::runtime_error.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "net/token.hpp"
+#include "wire/rights.hpp"
+
+namespace tracewire::daemon {
+
+constexpr const char* tokens_file = "tokens";
+
+struct StoredToken {
+  std::string name;
+  wire::Role role = wire::Role::call;
+  std::string hash;        // Of the whole string, in hex. The secret is too long to need a salt.
+  std::int64_t added = 0;  // Unix seconds, by the board's clock. Only for people.
+  std::vector<std::string> patterns;
+  bool revoked = false;
+
+  [[nodiscard]] wire::Rights rights() const;
+  bool operator==(const StoredToken&) const = default;
+};
+using StoredTokens = std::vector<StoredToken>;
+
+// Empty if none was ever added. A file that is damaged in any part is refused whole.
+std::optional<StoredTokens> read_tokens(const std::string& folder);
+// Under lock_state_dir().
+void write_tokens(const std::string& folder, const StoredTokens& tokens);
+
+// A token of another daemon, as `token add` printed it there.
+net::Token read_token_file(const std::string& path);
+
+std::string hash_of_token(std::string_view token);
+// Null if there is none. Takes the same time wherever the hashes differ.
+const StoredToken* find_token(const StoredTokens& tokens, std::string_view hash);
+
+}  // namespace tracewire::daemon
