@@ -16,7 +16,8 @@ namespace tracewire::daemon {
 namespace {
 
 constexpr const char* keeper_name = "tracewire-keeper";
-constexpr std::size_t most_report_bytes = std::size_t{8} << 20U;
+// It carries the modules that its frames lie in.
+constexpr std::size_t most_report_bytes = std::size_t{128} << 20U;
 constexpr int link_buffer_bytes = 1 << 20;  // A few chunks; the kernel may grant less.
 
 // The daemon's end, and then the worker's.

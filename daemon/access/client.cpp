@@ -2,6 +2,7 @@
 
 #include "daemon/builtins.hpp"
 #include "daemon/log.hpp"
+#include "daemon/workspace/workspaces.hpp"
 
 namespace tracewire::daemon {
 namespace {
@@ -115,7 +116,6 @@ void Clients::Client::on_request(const wire::Request& request) {
 
 void Clients::Client::greet(const wire::Request& request) {
   const bool hello = request.name == "tw.hello";
-  // An answer is in the form that its request found, except that a refused hello gets a frame.
   const auto refuse = [&](const Value& error) {
     stranger_ ? answer(request.id, error) : enter(request, false)->fail(error);
   };
@@ -125,6 +125,7 @@ void Clients::Client::greet(const wire::Request& request) {
   Value args;
   try {
     args = wire::decode(request.args);
+    Workspaces::check_name(args[0]["workspace"].text());
   } catch (const wire::Failure& failure) {
     return refuse(failure.error());
   }
