@@ -14,35 +14,49 @@ __all__ = [
     "AccessDenied",
     "ArgumentError",
     "Board",
+    "CallLog",
+    "Caller",
     "Cancelled",
     "Crashed",
     "DeadlineExceeded",
     "Device",
     "Interrupted",
     "LimitExceeded",
+    "Module",
     "NoSuchFunction",
     "Overloaded",
+    "Ref",
     "RemoteError",
     "ReturnError",
     "Scalar",
     "Skipped",
     "Tensor",
     "TensorSpec",
+    "Timing",
     "TransportError",
     "Unreachable",
     "call",
+    "caller",
     "connect",
     "dump_error",
     "error_class",
     "error_from_text",
     "function",
+    "inout",
+    "instrument",
     "load_error",
+    "loader",
+    "post_mortem",
 ]
 
 if TYPE_CHECKING:
     from . import aio as aio
     from ._client.blocking import Board
     from ._client.connector import connect
+    from ._client.debugging import post_mortem
+    from ._client.handles import inout
+    from ._client.modules import Module
+    from ._client.refs import Ref
     from ._errors import (
         AccessDenied,
         ArgumentError,
@@ -62,7 +76,19 @@ if TYPE_CHECKING:
         error_from_text,
         load_error,
     )
-    from ._handlers import Interrupted, Scalar, TensorSpec, call, function
+    from ._handlers import (
+        Caller,
+        Interrupted,
+        Scalar,
+        TensorSpec,
+        call,
+        caller,
+        function,
+        instrument,
+        loader,
+    )
+    from ._instruments.call_log import CallLog
+    from ._instruments.timing import Timing
     from ._tensor import Tensor
     from ._values import Device
 else:
@@ -70,7 +96,14 @@ else:
         **dict.fromkeys(__all__, "._errors"),
         "Board": "._client.blocking",
         "connect": "._client.connector",
-        **dict.fromkeys(["Interrupted", "Scalar", "TensorSpec", "call", "function"], "._handlers"),
+        "post_mortem": "._client.debugging",
+        "inout": "._client.handles",
+        "Module": "._client.modules",
+        "Ref": "._client.refs",
+        "CallLog": "._instruments.call_log",
+        "Timing": "._instruments.timing",
+        **dict.fromkeys(["Caller", "Interrupted", "Scalar", "TensorSpec"], "._handlers"),
+        **dict.fromkeys(["call", "caller", "function", "instrument", "loader"], "._handlers"),
         "Tensor": "._tensor",
         "Device": "._values",
     }

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-__all__ = ["Board", "call", "connect"]
+__all__ = ["Board", "Ref", "call", "connect"]
 
 if TYPE_CHECKING:
     from ._client.async_board import Board
     from ._client.connector_async import connect
+    from ._client.refs import AsyncRef as Ref
     from ._handlers import call_async as call
 else:
 
@@ -18,6 +19,8 @@ else:
             from ._handlers import call_async as value
         elif name == "Board":
             from ._client.async_board import Board as value
+        elif name == "Ref":
+            from ._client.refs import AsyncRef as value
         elif name == "connect":
             from ._client.connector_async import connect as value
         else:

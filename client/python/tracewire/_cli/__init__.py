@@ -21,6 +21,8 @@ _MODULES = (
     "health",
     "local",
     "login",
+    "measuring",
+    "running",
     "symbolize",
 )
 
@@ -30,7 +32,8 @@ _MODULES = (
 def _tracewire() -> None:
     """Call Python and C++ on a Linux board, and get the real error back.
 
-    A URL is tcp://HOST:PORT or unix:///PATH. The port defaults to 7411.
+    A URL is tcp://HOST:PORT, tls://HOST:PORT, ssh://USER@HOST, unix:///PATH or the name of a login.
+    The port defaults to 7411.
     """
 
 

@@ -1,4 +1,4 @@
-"""`tracewire call`."""
+"""`tracewire call`, and what the other commands that call a function share with it."""
 
 from __future__ import annotations
 
@@ -6,10 +6,14 @@ import contextlib
 import os
 import re
 import sys
+from collections.abc import Callable, Iterator
 from typing import Any, TextIO
 
 import click
 
+from .._client.blocking import Board
+from .._client.board import Name
+from .._instruments.timing import Timing
 from .._tensor import BFLOAT, widened
 from . import npy
 from .common import Connect, Exit, fail, on_board
@@ -18,8 +22,14 @@ from .json_values import as_tensor, parse_arguments, to_json
 _NEGATIVE = re.compile(r"-(\.?[0-9]|Infinity$)")
 
 
-class _TakesNegativeNumbers(click.Command):
+class TakesArguments(click.Command):
+    """Takes negative numbers as arguments, and `--profile` with or without a .json file."""
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        args = [
+            "--profile=" if word == "--profile" and not after.lower().endswith(".json") else word
+            for word, after in zip(args, [*args[1:], ""])
+        ]
         # Behind a space, click does not take one for an option.
         shielded = {f" {word}": word for word in args if _NEGATIVE.match(word)}
         rest = super().parse_args(ctx, [f" {w}" if f" {w}" in shielded else w for w in args])
@@ -42,14 +52,40 @@ _FILE: Any = {
 }
 
 
-@click.command(cls=_TakesNegativeNumbers, short_help="Call a function.")
+def calling_options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in reversed(_CALLING_OPTIONS):
+        command = option(command)
+    return command
+
+
+_CALLING_OPTIONS = [
+    click.option("--out", help="Write the result to a file: .npy, raw bytes, or JSON.", **_FILE),
+    click.option("--output/--no-output", default=True, help="Show what it prints (default)."),
+    click.option("--save-error", help="If the call fails, save the error for `show`.", **_FILE),
+    click.option(
+        "--profile",
+        metavar="[FILE.json]",
+        callback=_writable,
+        help="Show where the time went, and write a trace for Perfetto to FILE.",
+    ),
+    click.option("--pdb", is_flag=True, help="Debug a failure or a breakpoint() in this terminal."),
+]
+
+
+@click.command(cls=TakesArguments, short_help="Call a function.")
 @on_board(timeout=None)
 @click.argument("name")
 @click.argument("arguments", nargs=-1)
-@click.option("--out", help="Write the result to a file: .npy, raw bytes, or JSON.", **_FILE)
-@click.option("--output/--no-output", default=True, help="Show what the handler prints (default).")
-@click.option("--save-error", help="If the call fails, save the error for `show`.", **_FILE)
-def call(connect: Connect, name: str, arguments: list[str], out: str | None, output: bool) -> None:
+@calling_options
+def call(
+    connect: Connect,
+    name: str,
+    arguments: list[str],
+    out: str | None,
+    output: bool,
+    profile: str | None,
+    pdb: bool,
+) -> None:
     """Call the function NAME, and print its result as JSON; a stream gives a line for each item.
 
     Each argument is JSON, a bare word (a string), @FILE.npy (a tensor), or KEY=ANY_OF_THESE.
@@ -58,11 +94,42 @@ def call(connect: Connect, name: str, arguments: list[str], out: str | None, out
       tracewire call tcp://board sensor.read 2 gain=-0.5
       tracewire call tcp://board kernels.scale @x.npy '[1, 2]' --out y.npy
     """
+    args, kwargs = arguments_of(arguments)
+    with observed(connect().options(output=output), profile, pdb) as board:
+        call_and_print(board, name, args, kwargs, out)
+
+
+def arguments_of(words: list[str]) -> tuple[list[object], dict[str, object]]:
     try:
-        args, kwargs = parse_arguments(arguments)
+        return parse_arguments(words)
     except ValueError as error:
         fail(Exit.USAGE, str(error))
-    board = connect().options(output=output)
+
+
+@contextlib.contextmanager
+def observed(board: Board, profile: str | None, pdb: bool) -> Iterator[Board]:
+    """The board as `--profile` and `--pdb` want it."""
+    __tracebackhide__ = True
+    board = board.options(debug=pdb)
+    if profile is None:
+        yield board
+        return
+    timing = Timing()
+    try:
+        with board.instrumented(timing):
+            yield board
+    finally:
+        timing.render(sys.stderr)
+        if profile:
+            try:
+                timing.export(profile)
+            except OSError as error:  # The call's own status stands.
+                print(f"tracewire: cannot write {profile}: {error.strerror}", file=sys.stderr)
+
+
+def call_and_print(
+    board: Board, name: Name, args: list[object], kwargs: dict[str, object], out: str | None
+) -> None:
     stdout = sys.stdout
     with contextlib.redirect_stdout(sys.stderr):
         if out is not None:

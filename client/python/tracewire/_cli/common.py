@@ -13,9 +13,11 @@ from typing import Any, NoReturn, TextIO
 import click
 
 from .. import _errors
-from .._client.address import Address
 from .._client.blocking import Board
 from .._client.connector import connect
+from .._client.debugging import post_mortem
+from .._client.target import Target
+from .._errors.classes import record_of
 from .._errors.escaping import one_line
 
 CONNECT_SECONDS = 10.0
@@ -58,15 +60,12 @@ def reported(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def run(**options: Any) -> None:
-        save_to = options.pop("save_error", None)
+        options.pop("save_error", None)
         try:
             command(**options)
             sys.stdout.flush()
         except (_errors.RemoteError, _errors.TransportError) as error:
-            status = _report(error)
-            if save_to is not None:
-                _save(error, save_to)
-            sys.exit(status)
+            sys.exit(explain(error))
         except KeyboardInterrupt:
             fail(Exit.INTERRUPTED, "interrupted")
         except OSError as error:
@@ -78,12 +77,28 @@ def reported(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-def _report(error: BaseException) -> Exit:
+def report(error: BaseException) -> Exit:
+    """Prints the error, and gives its exit status."""
     if isinstance(error, _errors.TransportError):
         print(f"tracewire: {_errors.printable(str(error))}", file=sys.stderr)
         return Exit.CONNECTION
     print(_errors.render(_errors.frame_of(error), color=has_color(sys.stderr)), file=sys.stderr)
     return next((status for kinds, status in _EXITS if isinstance(error, kinds)), Exit.RAISED)
+
+
+def explain(error: BaseException) -> Exit:
+    """Prints the error, and does what `--save-error` and `--pdb` ask."""
+    status = report(error)
+    options = click.get_current_context().params
+    if options.get("save_error") is not None:
+        _save(error, options["save_error"])
+    if options.get("pdb") and getattr(record_of(error), "kept", None) is not None:
+        try:
+            with contextlib.redirect_stdout(sys.stderr):
+                post_mortem(error)
+        except (_errors.RemoteError, _errors.TransportError, ValueError) as problem:
+            print(f"tracewire: cannot debug it: {text(problem)}", file=sys.stderr)
+    return status
 
 
 def _save(error: BaseException, path: str) -> None:
@@ -101,7 +116,7 @@ def _discard_output() -> None:
 
 def _checked_url(context: click.Context, parameter: click.Parameter, url: str) -> str:
     try:
-        Address.parse(url)
+        Target(url)
     except ValueError as error:
         raise click.BadParameter(str(error)) from None
     return url
@@ -113,8 +128,17 @@ def _checked_seconds(context: click.Context, parameter: click.Parameter, value: 
     return value
 
 
-def on_board(timeout: float | None) -> Callable[[Callable[..., None]], Callable[..., None]]:
+_workspace = click.option(
+    "--workspace", default="default", metavar="NAME", help="The board's folder to use (default)."
+)
+
+
+def on_board(
+    timeout: float | None, workspace: bool = False
+) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Gives a command the argument URL, `--timeout` with this default, and `--wait`.
+
+    With `workspace` it also gets `--workspace`, and connects to that.
 
     The command is called with `connect`, so that it can check its own arguments first.
     """
@@ -132,15 +156,19 @@ def on_board(timeout: float | None) -> Callable[[Callable[..., None]], Callable[
         @functools.wraps(command)
         def run(url: str, timeout: float | None, wait: float, **options: Any) -> None:
             patience = CONNECT_SECONDS if timeout is None else min(timeout + 1, CONNECT_SECONDS)
+            place = options.pop("workspace", None)
             with contextlib.ExitStack() as boards:
 
                 def open_board() -> Board:
-                    board = boards.enter_context(connect(url, patience, wait))
-                    return board.options(timeout=timeout)
+                    board = connect(url, Target(url).patience(patience), wait, workspace=place)
+                    return boards.enter_context(board).options(timeout=timeout)
 
-                command(open_board, **options)
+                try:
+                    command(open_board, **options)
+                except _errors.RemoteError as error:  # While the debugger can reach the board.
+                    sys.exit(explain(error))
 
-        return run
+        return _workspace(run) if workspace else run
 
     return decorate
 

@@ -29,7 +29,7 @@ from .json_values import to_json
 
 _SUMMARY_CHARS = 100
 
-_via = click.option(
+via = click.option(
     "--via",
     "prefix",
     metavar="UPSTREAM",
@@ -45,7 +45,7 @@ def print_json(value: object) -> None:
 
 @click.command()
 @on_board(timeout=10)
-@_via
+@via
 def ping(connect: Connect, prefix: str) -> None:
     """Check that a daemon answers."""
     board = connect()
@@ -57,7 +57,7 @@ def ping(connect: Connect, prefix: str) -> None:
 
 @click.command(short_help="Show services, workers and counts.")
 @on_board(timeout=10)
-@_via
+@via
 @as_json
 def status(connect: Connect, prefix: str, as_json: bool) -> None:
     """Show services, workers and counts. Exits with 7 while any service cannot serve."""
@@ -146,7 +146,7 @@ def _span(seconds: object) -> str:
 @click.command(short_help="List recent errors, or show one.")
 @on_board(timeout=10)
 @click.argument("error_id", metavar="[ID]", required=False)
-@_via
+@via
 @as_json
 def errors(connect: Connect, error_id: str | None, prefix: str, as_json: bool) -> None:
     """List the most recent errors, oldest first. With an ID, show that one in full."""
@@ -185,7 +185,7 @@ def _summary(entry: dict[Any, Any]) -> str:
 @click.command()
 @on_board(timeout=10)
 @click.option("--native", is_flag=True, help="Add native frames. Can cut a system call short.")
-@_via
+@via
 @as_json
 def stack(connect: Connect, native: bool, prefix: str, as_json: bool) -> None:
     """Show what every worker is doing now."""
@@ -207,7 +207,7 @@ def stack(connect: Connect, native: bool, prefix: str, as_json: bool) -> None:
 @click.command(short_help="Replace a service's workers.")
 @on_board(timeout=None)
 @click.argument("service")
-@_via
+@via
 def restart(connect: Connect, service: str, prefix: str) -> None:
     """Replace the workers of SERVICE, and wait until the new ones serve."""
     connect().call(f"{prefix}tw.restart", service)

@@ -3,20 +3,29 @@
 from __future__ import annotations
 
 import math
+import os
 import time
-from collections.abc import Generator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Coroutine, Generator
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, cast
 
-from . import common
-from .exchange import CALLBACK, ERROR, ITEM, OUTPUT, RESULT, WAIT, Exchange, Request, Step
+from . import common, instruments, modules, refs
+from .board import BoardBase, Name
+from .exchange import CALLBACK, ERROR, ITEM, OUTPUT, RESULT, WAIT, Exchange, Step
+from .handles import UnexpectedRef
 from .link import Link
+from .measurement import Measurement, measure
+from .modules import Module
+from .passage import Passage, perform, site
 from .proxies import Description, well_formed
+from .refs import Ref
+from .reservations import BlockingReservation
 
 if TYPE_CHECKING:
     from .connector import Connector
 
 
-class Board(common.BoardBase):
+class Board(BoardBase):
     """A connection to a daemon, made by `connect`. Threads may share it.
 
     `board.sensor.read(9)` and `board["sensor"].read(9)` mean `board.call("sensor.read", 9)`.
@@ -25,24 +34,32 @@ class Board(common.BoardBase):
     __module__ = "tracewire"
     _connector: Connector
 
-    def call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    def call(self, name: Name, /, *args: Any, **kwargs: Any) -> Any:
         """Calls a function, and gives its result or raises what it raised."""
         __tracebackhide__ = True
         options = self._options
-        link = self._connector.link
-        if link is None or not link.is_usable():
-            link = self._connector.reconnect(options.get("timeout", math.inf))
-        call = Exchange(name)
-        try:
-            common.begin(call, link.protocol, args, kwargs, options)
-            kind, value = link.advance(call)
-            if kind != RESULT or options:
-                kind, value = _attend(link, call, options, kind, value, items=False)
-        finally:
-            if call.id >= 0:
-                link.finish(call)
-        if kind == RESULT:
-            return value
+        kind = WAIT
+        if self._shared.is_plain and type(name) is str and "debug" not in options:
+            link = self._connector.link
+            if link is None or not link.is_usable():
+                link = self._connector.reconnect(options.get("timeout", math.inf))
+            call = Exchange(name)
+            try:
+                common.begin(call, link.protocol, args, kwargs, options)
+                kind, value = link.advance(call)
+                if kind != RESULT or options:
+                    kind, value = _attend(link, call, options, kind, value, items=False)
+            except UnexpectedRef:
+                pass
+            finally:
+                if call.id >= 0:
+                    link.finish(call)
+            if kind == RESULT:
+                return value
+        if kind == WAIT:
+            kind, value = common.run(perform(self, name, args, kwargs, options))
+            if kind == RESULT:
+                return value
         context = value.__context__
         try:
             raise value
@@ -50,16 +67,13 @@ class Board(common.BoardBase):
             common.restore_context(value, context)
             del value, context  # The traceback holds this frame.
 
-    def stream(self, name: str, /, *args: Any, **kwargs: Any) -> Generator[Any, None, None]:
+    def stream(self, name: Name, /, *args: Any, **kwargs: Any) -> Generator[Any, None, None]:
         """Iterates over a generator's items. Leaving the loop stops the handler."""
         __tracebackhide__ = True
-        options = {**self._options, "stream": True}
-        link = self._connector.link
-        if link is None or not link.is_usable():
-            link = self._connector.reconnect(options.get("timeout", math.inf))
-        call = Exchange(name)
-        try:
-            common.begin(call, link.protocol, args, kwargs, options)
+        with Passage(self, name, {**self._options, "stream": True}) as passage:
+            common.run(passage.prepare(args, kwargs))
+            common.run(passage.start(args, kwargs))
+            link, call, options = cast(Link, passage.link), passage.call, passage.options
             while True:
                 kind, value = _attend(link, call, options, *link.advance(call), items=True)
                 if kind != ITEM:
@@ -68,8 +82,7 @@ class Board(common.BoardBase):
                 yield value
                 del value
                 common.excuse(call, since)
-        finally:
-            link.finish(call)
+            kind, value = passage.conclude(kind, value)
         if kind == ERROR:
             context = value.__context__
             try:
@@ -78,22 +91,122 @@ class Board(common.BoardBase):
                 common.restore_context(value, context)
                 del value, context
 
+    def submit(self, name: Name, /, *args: Any, **kwargs: Any) -> Ref:
+        """Starts a call whose result stays on the board. It waits only for room to send."""
+        __tracebackhide__ = True
+        return common.run(refs.submit(self, Ref(self), name, args, kwargs, site()))
+
+    def put(self, value: object) -> Ref:
+        """Sends a value to the board, and gives its Ref."""
+        __tracebackhide__ = True
+        return common.run(refs.put(self, Ref(self), value, "put"))
+
+    def wait_all(self, timeout: float | None = None) -> None:
+        """Waits for every submitted call, and raises the earliest failure not yet reported.
+
+        The other unreported failures are its `others`.
+        """
+        __tracebackhide__ = True
+        common.unwrap(*common.run(refs.wait_all(self, timeout)))
+
+    def load_module(self, remote: str | os.PathLike[str]) -> Module:
+        """Loads an uploaded file or package for this connection alone."""
+        __tracebackhide__ = True
+        module: Module = common.unwrap(*common.run(modules.load(self, remote)))
+        return module
+
+    def time(
+        self,
+        name: Name,
+        /,
+        *args: Any,
+        number: int | None = None,
+        repeat: int | None = None,
+        min_repeat_ms: float | None = None,
+        warmup: int | None = None,
+        cooldown_ms: float | None = None,
+        flush_cache: bool | None = None,
+        kwargs: dict[str, Any] | None = None,
+        **keywords: Any,
+    ) -> Measurement:
+        """Times a function on the board. Its keywords with a setting's name go in `kwargs`."""
+        __tracebackhide__ = True
+        settings = (number, repeat, min_repeat_ms, warmup, cooldown_ms, flush_cache)
+        work = measure(self, name, args, keywords, kwargs, settings)
+        measurement: Measurement = common.unwrap(*common.run(work))
+        return measurement
+
+    def reserve(
+        self, label: str | None = None, limit: float | None = None, timeout: float | None = None
+    ) -> AbstractContextManager[Board]:
+        """Sole use of the board, for at most `limit` seconds. Waits for up to `timeout`."""
+        return BlockingReservation(self, label, limit, timeout)
+
+    def reservation(self) -> dict[str, Any]:
+        """Who has reserved the board (`holder`), and who waits for it (`queue`)."""
+        __tracebackhide__ = True
+        state: dict[str, Any] = self._own("tw.reservation")
+        return state
+
+    def info(self) -> dict[str, Any]:
+        """The board's architecture, CPU, memory, Python and versions."""
+        __tracebackhide__ = True
+        info: dict[str, Any] = self._own("tw.info")
+        return info
+
     def functions(self) -> list[dict[str, Any]]:
         """Describes each function: its `name`, `signature`, `doc`, `parameters` and `returns`."""
         return well_formed(self.call("tw.functions"))
 
     def close(self) -> None:
         """Ends the connection for good, for every view of it. Open calls are cancelled."""
-        self._connector.close()
+        self._close(None)
 
     def __enter__(self) -> Board:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def __exit__(self, _: object, passing: BaseException | None, __: object) -> None:
+        __tracebackhide__ = True
+        try:
+            common.unwrap(*common.run(refs.leave(self, passing)))
+        except BaseException as error:
+            self._close(error)
+            raise
+        self._close(passing)
+
+    def _close(self, passing: BaseException | None) -> None:
+        try:
+            instruments.leave(self, self._shared.layers, passing)
+        finally:
+            self._connector.close()
 
     def _fetch_descriptions(self) -> list[Description]:
         return self.options(timeout=common.DESCRIBE_SECONDS).functions()
+
+    def _lane(self) -> common.Lane:
+        return os.getpid(), None
+
+    def _finish(self, work: Coroutine[Any, Any, Step]) -> Any:
+        __tracebackhide__ = True
+        return common.unwrap(*common.run(work))
+
+    async def _any_link(self) -> Link:
+        link = self._connector.link
+        if link is None or not link.is_usable():
+            link = self._connector.reconnect(self._options.get("timeout", math.inf))
+        return link
+
+    async def _is_usable(self, link: Link) -> bool:
+        return link.is_usable()
+
+    async def _advance(self, link: Link, call: Exchange) -> Step:
+        return link.advance(call)
+
+    async def _attend(self, link: Link, call: Exchange, options: dict[str, Any]) -> Step:
+        return _attend(link, call, options, *link.advance(call), items=False)
+
+    async def _pause(self, seconds: float) -> None:
+        time.sleep(seconds)
 
 
 def _attend(
@@ -105,7 +218,7 @@ def _attend(
             if "output" in options:
                 common.show(*value)
         elif kind == CALLBACK:
-            _run_callback(call, value)
+            common.run_callback(call, value)
         elif kind == WAIT:
             return ERROR, common.overdue(call, options["timeout"])
         elif kind != ITEM:
@@ -115,17 +228,3 @@ def _attend(
         elif items:
             return kind, value
         kind, value = link.advance(call)
-
-
-def _run_callback(call: Exchange, request: Request) -> None:
-    since = time.monotonic()
-    token = common.serving.set((call.protocol, request.id))
-    try:
-        result = request.function(*request.args, **request.kwargs)
-    except Exception as error:
-        call.answer_error(request, error)
-    else:
-        call.answer(request, result)
-    finally:
-        common.serving.reset(token)
-    common.excuse(call, since)

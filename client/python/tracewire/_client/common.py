@@ -1,4 +1,4 @@
-"""What the blocking and the asyncio Board have in common above the protocol."""
+"""Small steps of a call that every kind of caller takes alike."""
 
 from __future__ import annotations
 
@@ -6,13 +6,19 @@ import math
 import numbers
 import sys
 import time
+from collections.abc import Coroutine
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, Union
 
 from .. import _errors
-from .exchange import Exchange
+from .exchange import RESULT, Exchange, Request
 from .protocol import Protocol
-from .proxies import Description, Service
+
+if TYPE_CHECKING:
+    from .async_link import AsyncLink
+    from .link import Link
+
+    AnyLink = Union[Link, AsyncLink]
 
 GRACE_SECONDS = 1.0  # How long after a deadline the daemon has to say where the handler stood.
 DESCRIBE_SECONDS = 5.0  # For dir() and help().
@@ -20,75 +26,14 @@ DESCRIBE_SECONDS = 5.0  # For dir() and help().
 # that fast, and back-to-back calls save a system call.
 FRESH_SECONDS = 0.0002
 CLOSED = "the board was closed"
-KEEP: Any = type("Keep", (), {"__repr__": lambda _: "<unchanged>"})()
 
 # While a callback runs: its connection and its request's id. The calls that it makes name that as
 # their parent, so the worker that waits for the callback serves them.
 serving: ContextVar[tuple[Protocol, int] | None] = ContextVar("tracewire.serving", default=None)
 
-_Board = TypeVar("_Board", bound="BoardBase")
-
-
-class BoardBase:
-    def __init__(self, connector: Any, options: dict[str, Any]) -> None:
-        self._connector = connector
-        self._options = options
-
-    @property
-    def url(self) -> str:
-        """The URL that this board was connected to."""
-        url: str = self._connector.url
-        return url
-
-    def options(self: _Board, *, timeout: float | None = KEEP, output: bool = KEEP) -> _Board:
-        """A view of this board, on the same connection, whose calls have these options.
-
-        `timeout` is in seconds, for the whole of each call or stream; None lifts it. With `output`,
-        what the handler prints goes to `sys.stdout` and `sys.stderr`.
-        """
-        options = dict(self._options)
-        if timeout is not KEEP:
-            options["timeout"] = seconds("timeout", timeout)
-            if options["timeout"] == math.inf:
-                del options["timeout"]
-        if output is not KEEP:
-            options["output"] = True
-            if not output:
-                del options["output"]
-        return type(self)(self._connector, options)
-
-    def __getitem__(self, service: str) -> Service:
-        if not isinstance(service, str):
-            raise TypeError(f"a service's name is a str, not {type(service).__name__}")
-        return Service(self, service)
-
-    def __getattr__(self, service: str) -> Service:
-        if service.startswith("_"):
-            raise AttributeError(f"no attribute {service!r}; such a service is [{service!r}]")
-        return Service(self, service)
-
-    def __dir__(self) -> list[str]:
-        services = {each["name"].rpartition(".")[0] for each in self._describe()}
-        return sorted({*super().__dir__(), *filter(str.isidentifier, services)})
-
-    def __repr__(self) -> str:
-        options = "".join(f" {name}={value}" for name, value in self._options.items())
-        return f"<{type(self).__module__}.{type(self).__name__} {self.url}{options}>"
-
-    def __reduce__(self) -> Any:
-        raise TypeError("a Board cannot be pickled; pass its url, and connect in the other process")
-
-    def _describe(self) -> list[Description]:
-        """The board's functions, or none if it cannot say: dir() and help() should not raise."""
-        try:
-            return self._fetch_descriptions()
-        except (_errors.TransportError, _errors.RemoteError):
-            return []
-
-    if TYPE_CHECKING:
-
-        def call(self, name: str, /, *args: Any, **kwargs: Any) -> Any: ...
-        def _fetch_descriptions(self) -> list[Description]: ...
+# Where a connection can be used: a process, and for asyncio its event loop.
+Lane = tuple[int, object]
+_T = TypeVar("_T")
 
 
 def seconds(name: str, value: object) -> float:
@@ -110,14 +55,66 @@ def begin(
     options: dict[str, Any],
 ) -> None:
     """Queues a call's request, and sets the time at which to stop waiting for the daemon."""
-    if not isinstance(call.name, str):
-        raise TypeError(f"a function's name is a str, not {type(call.name).__name__}")
     if "timeout" in options:
         call.deadline = time.monotonic() + options["timeout"] + GRACE_SECONDS
+    if serving.get() is not None:
+        options = with_parent(protocol, options)
+    protocol.start(call, args, kwargs, options)
+
+
+def with_parent(protocol: Protocol, options: dict[str, Any]) -> dict[str, Any]:
     parent = serving.get()
     if parent is not None and parent[0] is protocol and parent[1] in protocol.requests:
-        options = {**options, "parent": parent[1]}
-    protocol.start(call, args, kwargs, options)
+        return {**options, "parent": parent[1]}
+    return options
+
+
+def require(protocol: Protocol, feature: str) -> None:
+    """Raises if the daemon is of the first release, which would ignore what it does not know."""
+    if "methods" not in protocol.hello:
+        version = _errors.one_line(str(protocol.hello.get("software", "unknown"))[:40])
+        raise _errors.NoSuchFunction(
+            f"the daemon at {protocol.url} (version {version}) is too old for {feature}; "
+            "upgrade tracewired there"
+        )
+
+
+def run(work: Coroutine[Any, Any, _T]) -> _T:
+    """Runs a coroutine that never suspends."""
+    __tracebackhide__ = True
+    try:
+        work.send(None)
+    except StopIteration as end:
+        result: _T = end.value
+        return result
+    raise AssertionError("a blocking call was suspended")
+
+
+def unwrap(kind: int, value: Any) -> Any:
+    """Gives a call's result, or raises its error."""
+    __tracebackhide__ = True
+    if kind == RESULT:
+        return value
+    context = value.__context__
+    try:
+        raise value
+    finally:
+        restore_context(value, context)
+        del value, context  # The traceback holds this frame.
+
+
+def run_callback(call: Exchange, request: Request) -> None:
+    since = time.monotonic()
+    token = serving.set((call.protocol, request.id))
+    try:
+        result = request.function(*request.args, **request.kwargs)
+    except Exception as error:
+        call.answer_error(request, error)
+    else:
+        call.answer(request, result)
+    finally:
+        serving.reset(token)
+    excuse(call, since)
 
 
 def excuse(call: Exchange, since: float) -> None:

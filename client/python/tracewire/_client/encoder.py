@@ -13,6 +13,7 @@ from typing import Any, Union
 import msgpack
 
 from .._values import RawTensor, lower
+from .handles import Handle, InOut, RefUse, UnexpectedRef
 from .limits import (
     BYTES_PER_VALUE,
     CALLBACK,
@@ -72,9 +73,15 @@ def are_simple(values: Iterable[object]) -> bool:
 
 
 class Encoder:
-    """Writes values one after another. Callables are allowed if there is a list to put them in."""
+    """Writes values one after another. Callables and refs need a place to be noted in."""
 
-    def __init__(self, limits: Limits, callbacks: list[Callable[..., Any]] | None = None) -> None:
+    def __init__(
+        self,
+        limits: Limits,
+        callbacks: list[Callable[..., Any]] | None = None,
+        refs: RefUse | None = None,
+    ) -> None:
+        self._refs = refs
         self._limits = limits
         self._callbacks = callbacks
         self._packer = _take_packer()
@@ -135,6 +142,10 @@ class Encoder:
             self._tensor(value)
         elif callable(value):
             self._callback(value)
+        elif isinstance(value, (Handle, InOut)):
+            if self._refs is None:
+                raise UnexpectedRef
+            self._tail += self._refs.encode(value)
         else:
             try:
                 lowered = lower(value)
@@ -210,7 +221,7 @@ class Encoder:
 
     def _callback(self, function: Callable[..., Any]) -> None:
         if self._callbacks is None:
-            raise Refusal("cannot send a callable, which can only be an argument of a call")
+            raise Refusal("cannot send a callable, which can only be an argument of call or stream")
         self._tail += struct.pack("<BBI", 0xD6, CALLBACK, len(self._callbacks))
         self._callbacks.append(function)
 

@@ -19,6 +19,7 @@ from .inflow import Download
 from .limits import Refusal, over_limit
 
 if TYPE_CHECKING:
+    from .handles import RefUse
     from .protocol import Protocol
 
 # What `step` gives, and what waits in an inbox. A call ends with a RESULT or an ERROR.
@@ -33,6 +34,7 @@ WAIT = 7  # Step again when the call is woken.
 FRAME, BODY, REQUEST = 8, 9, 10  # In an inbox only: an error frame, a result's size, a Request.
 
 ARGUMENTS_SIDE, RESULT_SIDE = 0, 1
+_TERMINAL = 2**32 - 1  # The index of that callback.
 
 Step = tuple[int, Any]
 Packet = tuple[Buffer, Buffer, list[int]]  # Two runs of bytes, and the size of each write so far.
@@ -82,6 +84,11 @@ class Exchange:
     id = -1
     protocol: Protocol
     callbacks: list[Callable[..., Any]] | tuple[()] = ()
+    takes_callbacks = True
+    terminal: Callable[..., Any] | None = None  # With `debug`: the callback that pdb talks to.
+    refs: RefUse | None = None  # Without it, `start` raises UnexpectedRef if it meets one.
+    span: object = None  # With `trace`: the board's account of the call.
+    request: Packet | None = None  # Between `prepare` and `launch`.
     last_packet: Packet | None = None  # The one that completes the request.
     bell: Callable[[], object] | None = None  # Set by a driver while the caller sleeps.
     deadline: float | None = None  # The driver's too: when it stops waiting.
@@ -161,7 +168,7 @@ class Exchange:
             return False
         protocol = self.protocol
         unfinished = self._transfer is not None or bool(self.inbox)
-        cancel = not self.ended or (unfinished and not self.failed)
+        cancel = self.request is None and (not self.ended or (unfinished and not self.failed))
         if cancel:
             protocol.queue(pack([2, "tw.cancel", [self.id]]))
         protocol.calls.pop(self.id, None)
@@ -264,6 +271,9 @@ class Exchange:
             self.answer_error(request, _errors.NoSuchFunction(f"a client has no {request.name}"))
         elif type(args) is not list or type(kwargs) is not dict or not args:
             return self._unreadable(args, "a callback's arguments")
+        elif type(args[0]) is int and args[0] == _TERMINAL and self.terminal is not None:
+            request.function, request.args, request.kwargs = self.terminal, args[1:], {}
+            return CALLBACK, request
         elif type(args[0]) is not int or not 0 <= args[0] < len(self.callbacks):
             self.answer_error(request, _errors.NoSuchFunction("this call has no such callback"))
         else:
@@ -351,6 +361,9 @@ class Exchange:
         sent = is_sent(self.last_packet)
         if not self.protocol.hello:
             return _errors.TransportError(reason)
+        goodbye = self.protocol.goodbye
+        if goodbye and goodbye[0] == "tracewire.AccessDenied":
+            return _errors.AccessDenied(f"{self.name}: {goodbye[1]}")
         fate = "may have run" if sent else "did not run"
         return _errors.TransportError(
             f"{self.name}: lost the connection to {self.protocol.url}: {reason}; the call {fate}",

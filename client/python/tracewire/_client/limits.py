@@ -9,7 +9,8 @@ ENVELOPE_BYTES = 128  # Room for what surrounds a value or a chunk in its messag
 ENVELOPE_VALUES = 16
 BYTES_PER_VALUE = 16
 MAX_BACKLOG_BYTES = 256 * 2**20  # What may wait for one call while its caller is busy.
-TUPLE_MARK, TENSOR, COMPLEX, CALLBACK = 1, 2, 3, 4  # The msgpack extension types.
+# The msgpack extension types.
+TUPLE_MARK, TENSOR, COMPLEX, CALLBACK, REF, CHANGED_REF = 1, 2, 3, 4, 5, 6
 
 
 class Limits(NamedTuple):

@@ -28,6 +28,7 @@ from .exchange import (
     Upload,
     error_for,
 )
+from .handles import UnexpectedRef
 from .inflow import Download, Inflow
 from .limits import (
     CHUNK_BYTES,
@@ -75,13 +76,16 @@ class Protocol:
     def start(
         self, call: Exchange, args: tuple[Any, ...], kwargs: dict[str, Any], options: dict[str, Any]
     ) -> None:
-        """Queues a request. If it cannot be sent, raises and queues nothing."""
-        id = next(self._ids) & _MAX_ID
-        while id in self.calls:
-            id = next(self._ids) & _MAX_ID
-        call.protocol = self
-        call.id = id
+        """Queues a request. If it cannot be sent, raises and queues nothing.
+
+        One with refs among its arguments is only prepared, since it may have to wait for room.
+        """
         if len(args) + len(kwargs) <= _MAX_SIMPLE_ARGUMENTS and are_simple(args):
+            id = next(self._ids) & _MAX_ID
+            while id in self.calls:
+                id = next(self._ids) & _MAX_ID
+            call.protocol = self
+            call.id = id
             message = None
             if not kwargs:
                 name = call.name
@@ -93,39 +97,71 @@ class Protocol:
                 call.last_packet = (message, b"", [])
                 self.outbox.append(call.last_packet)
                 return
+        self.prepare(call, args, kwargs, options)
+        if call.refs is None or not call.refs.named:
+            self.launch(call)
+
+    def prepare(
+        self,
+        call: Exchange,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        options: dict[str, Any],
+        label: str = "",
+    ) -> int:
+        """Encodes a request for `launch`, and gives its size. A refusal names it by any `label`."""
+        id = next(self._ids) & _MAX_ID
+        while id in self.calls:
+            id = next(self._ids) & _MAX_ID
+        call.protocol = self
+        call.id = id
         try:
-            packet: Packet = (self._encode(call, args, kwargs, options), b"", [])
+            message, size = self._encode(call, args, kwargs, options)
         except Refusal as refusal:
             call.id = -1
-            raise error_for(refusal, _place(call, refusal), _errors.ArgumentError) from None
-        self.calls[id] = call
-        if (ARGUMENTS_SIDE, id) not in self.uploads:
+            if type(refusal) is UnexpectedRef:
+                raise
+            place = _place(label or call.name, refusal)
+            raise error_for(refusal, place, _errors.ArgumentError) from None
+        call.request = (message, b"", [])
+        return size
+
+    def launch(self, call: Exchange) -> None:
+        packet, call.request = call.request, None
+        assert packet is not None
+        self.calls[call.id] = call
+        if (ARGUMENTS_SIDE, call.id) not in self.uploads:
             call.last_packet = packet
         self.outbox.append(packet)
 
     def _encode(
         self, call: Exchange, args: tuple[Any, ...], kwargs: dict[str, Any], options: dict[str, Any]
-    ) -> bytes:
+    ) -> tuple[bytes, int]:
         name = pack(call.name)
         if len(name) > self.limits.max_message_bytes - ENVELOPE_BYTES:
             raise over_limit(f"the name has {len(name)} bytes", self.limits, "max_message_bytes")
         call.callbacks = []
-        encoder = Encoder(self.limits, call.callbacks)
+        encoder = Encoder(self.limits, call.callbacks if call.takes_callbacks else None, call.refs)
         encoder.array_header(2)
         encoder.write(list(args), 1)
         args_end = encoder.size
         encoder.write(kwargs, 2 if kwargs else 1)
         parts = encoder.parts()
+        if call.refs is not None:
+            options = {**call.refs.options(), **options}
         if encoder.size + len(name) > self.chunk_bytes:
             call.start_upload(ARGUMENTS_SIDE, call.id, parts)
-            return pack([0, call.id, call.name, [], {**options, "size": encoder.size}])
+            return pack(
+                [0, call.id, call.name, [], {**options, "size": encoder.size}]
+            ), encoder.size
         body = memoryview(b"".join(parts))
         fields: list[Buffer] = [b"\x95\x00", pack(call.id), name, body[1:args_end]]
-        fields.append(bytes([0x80 + len(options) + bool(kwargs)]))
+        fields.append(bytes([0x80 + len(options) + bool(kwargs)]))  # There are fewer than 16.
         fields += map(pack, itertools.chain.from_iterable(options.items()))
         if kwargs:
             fields += [b"\xa6kwargs", body[args_end:]]
-        return b"".join(fields)
+        message = b"".join(fields)
+        return message, len(message)
 
     def digest(self) -> None:
         """Files all that the driver has received."""
@@ -210,6 +246,10 @@ class Protocol:
                 self._file(call, serial, BODY, args[1], size)
                 call.ended = True
                 call.wake()
+        elif name == "tw.span":
+            call = self.calls.get(args[0])
+            if call is not None:
+                call.span = args[1]
         elif name == "tw.cancel":
             request = self.requests.get(args[0])
             call = self.calls.get(request.parent) if request else None
@@ -236,6 +276,7 @@ _NOTIFICATIONS: dict[str, tuple[type, ...]] = {
     "tw.credit": (int, int, int),
     "tw.chunk": (int, int, bytes),
     "tw.result": (int, int),
+    "tw.span": (int, dict),
     "tw.cancel": (int,),
     "tw.goodbye": (str, str),
 }
@@ -245,8 +286,8 @@ def _is_size(value: object) -> bool:
     return type(value) is int and value >= 0
 
 
-def _place(call: Exchange, refusal: Refusal) -> str:
-    name = call.name[:200]
+def _place(name: str, refusal: Refusal) -> str:
+    name = name[:200]
     if not refusal.path:
         return name
     *inside, argument = refusal.path

@@ -13,7 +13,8 @@ from .. import _errors
 if TYPE_CHECKING:
     import inspect
 
-    from .common import BoardBase
+    from .board import BoardBase
+    from .shared import Home
 
 Description = dict[str, Any]
 
@@ -81,6 +82,8 @@ class Service:
 
 class Function:
     """One function of a board."""
+
+    _home: Home | None = None  # A module's function exists on one connection only.
 
     def __init__(self, board: BoardBase, name: str) -> None:
         self._board = board

@@ -19,10 +19,11 @@ from .classes import (
     TransportError,
     Unreachable,
 )
-from .escaping import printable
+from .escaping import one_line, printable
 from .from_frame import rebuild
 from .from_text import error_from_text
 from .kinds import error_class
+from .notes import add_note, attach
 from .rendering import render, render_stack
 from .saving import dump_error, load_error
 from .to_frame import capture, frame_of
@@ -41,12 +42,15 @@ __all__ = [
     "Skipped",
     "TransportError",
     "Unreachable",
+    "add_note",
+    "attach",
     "capture",
     "dump_error",
     "error_class",
     "error_from_text",
     "frame_of",
     "load_error",
+    "one_line",
     "printable",
     "rebuild",
     "render",

@@ -27,7 +27,7 @@ RECORD = "__tracewire__"
 class Record:
     """How a rebuilt error arrived. Holds no reference to that error."""
 
-    __slots__ = ("args", "computed", "context", "frame", "members")
+    __slots__ = ("args", "computed", "context", "frame", "kept", "members")
 
     def __init__(self, frame: Frame, args: tuple[Any, ...], members: list[BaseException]) -> None:
         self.frame = frame
@@ -35,6 +35,7 @@ class Record:
         self.members = members
         self.context: BaseException | None = None
         self.computed: dict[str, Any] = {}  # What the class's properties gave on the board.
+        self.kept: Any = None  # For the debugger: where the handler's frames are.
 
 
 class Remark(str):
@@ -237,11 +238,15 @@ class DeadlineExceeded(_TimeoutError):
 
 
 class Cancelled(RemoteError):
-    """The caller gave up."""
+    """The caller gave up, or its `reservation` was taken away: `expired`, `limit` or `released`."""
+
+    reservation: str | None = None
 
 
 class Skipped(RemoteError):
-    """An instrument vetoed the call."""
+    """The instruments that `vetoed_by` names vetoed the call."""
+
+    vetoed_by: list[str] | None = None
 
 
 class Crashed(RemoteError):
@@ -271,7 +276,9 @@ class LimitExceeded(RemoteError):
 
 
 class AccessDenied(_PermissionError):
-    """The credentials are missing or wrong, or their role is too low."""
+    """The credentials are missing or wrong, or their role is too low. `reason` may say which."""
+
+    reason: str | None = None
 
 
 class Unreachable(RemoteError):
