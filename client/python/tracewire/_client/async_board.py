@@ -9,7 +9,7 @@ import os
 import time
 from collections.abc import AsyncGenerator, Coroutine
 from contextlib import AbstractAsyncContextManager
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from . import common, instruments, modules, refs
 from .async_link import AsyncLink
@@ -25,6 +25,10 @@ from .reservations import AsyncReservation
 
 if TYPE_CHECKING:
     from .connector_async import Connector
+    from .files import Job
+    from .files_local import StrPath
+
+_T = TypeVar("_T")
 
 
 class Board(BoardBase):
@@ -102,7 +106,56 @@ class Board(BoardBase):
         __tracebackhide__ = True
         common.unwrap(*await refs.wait_all(self, timeout))
 
-    async def load_module(self, remote: str | os.PathLike[str]) -> Module:
+    async def upload(self, local: StrPath, remote: str | None = None) -> str:
+        """Copies a file or folder into the workspace, and gives its name there."""
+        __tracebackhide__ = True
+        from . import files
+
+        return await self._run(files.upload(local, remote))
+
+    async def download(self, remote: str, local: StrPath) -> None:
+        """Copies a file or folder from the workspace."""
+        __tracebackhide__ = True
+        from . import files
+
+        await self._run(files.download(remote, local))
+
+    async def listdir(self, remote: str = "") -> list[str]:
+        """The names in a folder of the workspace, sorted."""
+        __tracebackhide__ = True
+        from . import files
+
+        return await self._run(files.listdir(remote))
+
+    async def remove(self, remote: str) -> None:
+        """Removes a file or a whole folder from the workspace."""
+        __tracebackhide__ = True
+        from . import files
+
+        await self._run(files.remove(remote))
+
+    async def deploy(self, local: StrPath, name: str | None = None) -> dict[str, Any]:
+        """Installs a lasting service. Gives its `service`, `version` and `functions`."""
+        __tracebackhide__ = True
+        from . import files
+
+        return await self._run(files.deploy(local, name))
+
+    async def undeploy(self, name: str) -> None:
+        """Stops a deployed service and removes its versions."""
+        __tracebackhide__ = True
+        from . import files
+
+        await self._run(files.undeploy(name))
+
+    async def rollback(self, name: str) -> dict[str, Any]:
+        """Goes back to the version of a deployed service that served before."""
+        __tracebackhide__ = True
+        from . import files
+
+        return await self._run(files.rollback(name))
+
+    async def load_module(self, remote: StrPath) -> Module:
         """Loads an uploaded file or package for this connection alone."""
         __tracebackhide__ = True
         module: Module = common.unwrap(*await modules.load(self, remote))
@@ -176,6 +229,12 @@ class Board(BoardBase):
     def _fetch_descriptions(self) -> list[Description]:
         with self._connector.connect_blocking(common.DESCRIBE_SECONDS) as board:
             return board._fetch_descriptions()
+
+    async def _run(self, job: Job[_T]) -> _T:
+        __tracebackhide__ = True
+        from .files_async import run  # It uses this module.
+
+        return await run(self, job)
 
     def _lane(self) -> common.Lane:
         try:

@@ -7,7 +7,7 @@ import os
 import time
 from collections.abc import Coroutine, Generator
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from . import common, instruments, modules, refs
 from .board import BoardBase, Name
@@ -23,6 +23,10 @@ from .reservations import BlockingReservation
 
 if TYPE_CHECKING:
     from .connector import Connector
+    from .files import Job
+    from .files_local import StrPath
+
+_T = TypeVar("_T")
 
 
 class Board(BoardBase):
@@ -109,7 +113,56 @@ class Board(BoardBase):
         __tracebackhide__ = True
         common.unwrap(*common.run(refs.wait_all(self, timeout)))
 
-    def load_module(self, remote: str | os.PathLike[str]) -> Module:
+    def upload(self, local: StrPath, remote: str | None = None) -> str:
+        """Copies a file or folder into the workspace, and gives its name there."""
+        __tracebackhide__ = True
+        from . import files
+
+        return self._run(files.upload(local, remote))
+
+    def download(self, remote: str, local: StrPath) -> None:
+        """Copies a file or folder from the workspace."""
+        __tracebackhide__ = True
+        from . import files
+
+        self._run(files.download(remote, local))
+
+    def listdir(self, remote: str = "") -> list[str]:
+        """The names in a folder of the workspace, sorted."""
+        __tracebackhide__ = True
+        from . import files
+
+        return self._run(files.listdir(remote))
+
+    def remove(self, remote: str) -> None:
+        """Removes a file or a whole folder from the workspace."""
+        __tracebackhide__ = True
+        from . import files
+
+        self._run(files.remove(remote))
+
+    def deploy(self, local: StrPath, name: str | None = None) -> dict[str, Any]:
+        """Installs a lasting service. Gives its `service`, `version` and `functions`."""
+        __tracebackhide__ = True
+        from . import files
+
+        return self._run(files.deploy(local, name))
+
+    def undeploy(self, name: str) -> None:
+        """Stops a deployed service and removes its versions."""
+        __tracebackhide__ = True
+        from . import files
+
+        self._run(files.undeploy(name))
+
+    def rollback(self, name: str) -> dict[str, Any]:
+        """Goes back to the version of a deployed service that served before."""
+        __tracebackhide__ = True
+        from . import files
+
+        return self._run(files.rollback(name))
+
+    def load_module(self, remote: StrPath) -> Module:
         """Loads an uploaded file or package for this connection alone."""
         __tracebackhide__ = True
         module: Module = common.unwrap(*common.run(modules.load(self, remote)))
@@ -182,6 +235,12 @@ class Board(BoardBase):
 
     def _fetch_descriptions(self) -> list[Description]:
         return self.options(timeout=common.DESCRIBE_SECONDS).functions()
+
+    def _run(self, job: Job[_T]) -> _T:
+        __tracebackhide__ = True
+        from .files_blocking import run  # It uses this module.
+
+        return run(self, job)
 
     def _lane(self) -> common.Lane:
         return os.getpid(), None

@@ -40,6 +40,7 @@ _CALL_BYTES = 256  # What a call is taken to cost the daemon, besides its argume
 _MAX_SPARE_CALLS = 256
 _ROOM_POLL_SECONDS = 0.05  # Plain calls take room too, and ring no bell here when they end.
 _MAX_NAMES = 20
+_SKIPPED = "Skipped because of it"  # The daemon's words, for the calls on the way to one ref.
 _LOST = -1  # The origin of the one failure that a broken connection is.
 
 
@@ -283,7 +284,7 @@ class Book:
             error = _errors.rebuild(error)
         debugging.remember(error, self.kept.get(origin))
         if failure.reached:
-            heading = "lost with it" if origin == _LOST else "all calls skipped for this failure"
+            heading = "Lost with it" if origin == _LOST else _SKIPPED
             names = [name for _, name in sorted(failure.reached.items())]
             _errors.add_note(error, f"{heading}: {_listed(names)}")
         return failure.order, error
@@ -296,7 +297,7 @@ class Book:
         if found := self.report(origin):
             notes = getattr(found[1], "__notes__", [])
             for note in [str(found[1]), *notes] if origin == _LOST else notes:
-                if note not in getattr(error, "__notes__", ()):
+                if note not in getattr(error, "__notes__", ()) and not note.startswith(_SKIPPED):
                     _errors.add_note(error, note)
 
     def report_all(self) -> list[tuple[int, BaseException]]:

@@ -6,7 +6,8 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from .. import _errors
-from .exchange import ERROR, RESULT, Step
+from . import common
+from .exchange import RESULT, Step
 from .passage import Passage
 from .proxies import Description, Function, summarize, well_formed
 from .shared import Home
@@ -85,14 +86,15 @@ class _ModuleFunction(Function):
 
 async def load(board: BoardBase, remote: str | os.PathLike[str]) -> Step:
     __tracebackhide__ = True
+    from . import files  # It is slow to import.
+
     path = remote if isinstance(remote, str) else os.fspath(remote).replace(os.sep, "/")
     with Passage(board, "tw.load_module", board._options) as passage:
         await passage.prepare((), {}, "load_module()")
         await passage.start((path,), {})
         step = await board._attend(passage.link, passage.call, passage.options)
-        kind, answer = passage.conclude(*step)
-    if kind == ERROR:
-        return kind, answer
+        with files.minding_losses(board, passage.link.protocol, path):
+            answer = common.unwrap(*passage.conclude(*step))
     if not isinstance(answer, dict) or not isinstance(answer.get("name"), str):
         raise _errors.ReturnError("tw.load_module: expected a map with the module's name")
     name, descriptions = answer["name"], well_formed(answer.get("functions"))
