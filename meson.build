@@ -12,6 +12,10 @@ if get_option('unity') == 'on'
   # GCC takes each source for a header, and warns of its anonymous namespaces.
   add_project_arguments(cpp.get_supported_arguments('-Wno-subobject-linkage'), language: 'cpp')
 endif
+if host_machine.cpu_family() == 'arm'
+  # Each use of a vector would bring a note on how GCC 6 passed its iterators.
+  add_project_arguments(cpp.get_supported_arguments('-Wno-psabi'), language: 'cpp')
+endif
 pkgconfig = import('pkgconfig')
 root_include = include_directories('.')
 threads_dep = dependency('threads')

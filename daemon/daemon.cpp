@@ -5,7 +5,9 @@
 #include <algorithm>
 #include <csignal>
 
+#include "daemon/access/gate.hpp"
 #include "daemon/log.hpp"
+#include "daemon/system/activation.hpp"
 
 namespace tracewire::daemon {
 namespace {
@@ -34,12 +36,25 @@ Daemon::Daemon(Flags flags) : flags_(std::move(flags)) {
   signals_.emplace_back(core_.loop, SIGHUP, [this] { reload(); });
   for (const int signal : {SIGTERM, SIGINT})
     signals_.emplace_back(core_.loop, signal, [this] { stop(); });
-  for (const wire::Url& url : core_.settings.listen) {
-    if (flags_.check) addresses_to_listen_on(url, core_.settings.insecure);
-    if (!flags_.check) listeners_.emplace_back(core_, router_.clients, url);
+  if (flags_.check) {
+    check_access(core_.settings);
+    for (const wire::Url& url : core_.settings.listen)
+      addresses_to_listen_on(url, core_.settings.insecure);
+  } else {
+    take_addresses();
   }
   name_host();
   for (const std::string& path : core_.settings.inline_plugins) router_.inline_plugins.load(path);
+}
+
+void Daemon::take_addresses() {
+  const Settings& settings = core_.settings;
+  std::vector<wire::Url> urls;
+  if (!settings.listen_is_default) urls = settings.listen;
+  for (InheritedSocket& socket : take_inherited_sockets(urls))
+    listeners_.emplace_back(core_, router_.clients, socket.url, std::move(socket.fd));
+  if (listeners_.empty()) urls = settings.listen;
+  for (const wire::Url& url : urls) listeners_.emplace_back(core_, router_.clients, url);
 }
 
 // Several daemons on one machine must be told apart in a traceback.
@@ -50,10 +65,14 @@ void Daemon::name_host() {
   gethostname(name.data(), name.size() - 1);
   core_.host = name.data();
   if (listeners_.empty()) return;
+  const auto has_usual_port = [](const Listener& listener) {
+    return !listener.url().is_unix() && listener.url().port == wire::default_port;
+  };
+  if (std::any_of(listeners_.begin(), listeners_.end(), has_usual_port)) return;
   const wire::Url& url = listeners_.front().url();
   if (url.is_unix()) {
     core_.host += ":" + url.path.substr(url.path.rfind('/') + 1);
-  } else if (url.port != wire::default_port) {
+  } else {
     core_.host += fmt::format(":{}", url.port);
   }
 }
@@ -96,7 +115,7 @@ void Daemon::retire_upstreams() {
   const Settings& settings = core_.settings;
   for (auto entry = router_.upstreams.begin(); entry != router_.upstreams.end();) {
     const auto wanted = settings.upstreams.find(entry->first);
-    if (wanted != settings.upstreams.end() && wanted->second == entry->second->url()) {
+    if (wanted != settings.upstreams.end() && wanted->second == entry->second->settings()) {
       ++entry;
       continue;
     }
@@ -119,7 +138,8 @@ void Daemon::reload() {
     return end_reload(fmt::format("reload failed, and nothing has changed: {}", error.what()));
   }
   // An editor that truncates the file before it writes must not take the board out of service.
-  if (fresh.services.empty() && fresh.upstreams.empty() && !core_.settings.services.empty())
+  if (fresh.services.empty() && fresh.upstreams.empty() && fresh.handlers.empty() &&
+      !core_.settings.services.empty())
     return end_reload("reload failed, and nothing has changed: the config has nothing to serve");
   for (const auto& [name, wanted] : fresh.services)
     if (const Service* service = router_.service(name); service && !service->from_config())
@@ -134,7 +154,9 @@ void Daemon::reload() {
   keep(fresh.listen, core_.settings.listen, "listen");
   keep(fresh.name, core_.settings.name, "name");
   keep(fresh.inline_plugins, core_.settings.inline_plugins, "inline_plugins");
+  keep(fresh.state_dir, core_.settings.state_dir, "state_dir");
   core_.settings = std::move(fresh);
+  router_.clients.reload();
   reloading_ = true;
   apply();
 }

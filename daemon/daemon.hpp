@@ -20,6 +20,7 @@ public:
 private:
   enum class Phase { starting, serving, draining, ending };
 
+  void take_addresses();
   void name_host();
   void apply();
   void add_upstreams();
