@@ -54,11 +54,6 @@ bool Peer::attribute(Call& call, const CallPtr& parent) {
     if (identity_) identity_->rights.role = core_.guarded ? wire::Role::call : wire::Role::deploy;
     return true;
   }
-  if (!identity_) {
-    const auto anyone = std::make_shared<Caller>();
-    anyone->rights.role = wire::Role::deploy;
-    identify(anyone);
-  }
   call.who = named == 0 ? identity_ : known != callers_.end() ? known->second : nullptr;
   if (!call.who)
     call.fail(wire::limit_error(
