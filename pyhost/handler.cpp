@@ -12,6 +12,7 @@ namespace {
 
 Import partial{"functools", "partial"};
 Import job_class{"tracewire._worker.coroutines", "Job"};
+Import repeater_class{"tracewire._worker.coroutines", "Repeater"};
 
 std::atomic<bool> any_coroutine = false;
 
@@ -31,11 +32,12 @@ public:
     check(PyList_Append(names_.get(), name.get()));
     add(std::move(object));
   }
-  PyRef call(PyObject* callable) const {
-    const PyRef names = names_ ? checked(PyList_AsTuple(names_.get())) : nullptr;
-    const std::size_t named = names ? PyTuple_GET_SIZE(names.get()) : 0;
+  // Nothing can be added after the first.
+  PyRef call(PyObject* callable) {
+    if (names_ && PyList_Check(names_.get())) names_ = checked(PyList_AsTuple(names_.get()));
+    const std::size_t named = names_ ? PyTuple_GET_SIZE(names_.get()) : 0;
     return checked(
-        PyObject_Vectorcall(callable, objects_.data(), objects_.size() - named, names.get()));
+        PyObject_Vectorcall(callable, objects_.data(), objects_.size() - named, names_.get()));
   }
 
 private:
@@ -61,10 +63,10 @@ public:
     bool exhausted = false;
     {
       const Gil gil;
-      outcome.take(outgoing, invocation_->name(), [&](Outgoing& out) {
+      outcome.take(outgoing, invocation_, [&](Outgoing& out) {
         const PyRef item = next();
         exhausted = !item;
-        if (exhausted) return detail::nil_view();
+        if (exhausted) return out.last_result(*invocation_, Py_None);
         return out.result(invocation_->name(), item.get(),
                           fmt::format("item {}", ++invocation_->items));
       });
@@ -182,6 +184,21 @@ private:
   std::shared_ptr<PyObject> job_;
 };
 
+template <class Lap>
+void run_laps(const std::shared_ptr<Invocation>& invocation, host::Laps& laps, const Lap& lap) {
+  const auto next = [&laps] {
+    const WithoutGil unlocked;
+    return laps.next();
+  };
+  while (const std::uint64_t count = next()) {
+    const Scope scope(invocation);
+    raise_if_stopped(*invocation);
+    laps.start();
+    lap(count);
+    laps.stop();
+  }
+}
+
 class Handler final : public host::Function {
 public:
   Handler(PyObject* handler, const Value& description)
@@ -190,10 +207,12 @@ public:
                   .language = "python",
                   .stream = description["stream"].is_true(),
                   .async = description["async"].is_true(),
-                  .interruptible = description["interruptible"].is_true()},
+                  .interruptible = description["interruptible"].is_true(),
+                  .required = description["required"].is_true()},
                  host::Signature(description["name"].text(),
                                  Value::Map{{"parameters", description["parameters"]},
-                                            {"returns", description["returns"]}})),
+                                            {"returns", description["returns"]}},
+                                 python_tag)),
         callable_(attribute(handler, "function").release()) {
     const PyRef plans = attribute(handler, "plans");
     Py_ssize_t index = 0;
@@ -215,15 +234,31 @@ public:
     Outcome outcome;
     {
       const Gil gil;
-      outcome.take(outgoing, traits.name, [&](Outgoing& out) {
+      outcome.take(outgoing, invocation, [&](Outgoing& out) {
         if (!traits.stream && !traits.async)
-          return out.result(traits.name, run(invocation, arguments).get());
+          return out.last_result(*invocation, run(invocation, arguments).get());
         task = make_task(invocation, arguments);
         return detail::nil_view();
       });
     }
     if (!task) outcome.finish(*call);
     return task;
+  }
+
+  void repeat(const std::shared_ptr<host::Call>& call, const host::Arguments& arguments,
+              host::Laps& laps) const override {
+    const auto invocation = std::make_shared<Invocation>(call);
+    Outgoing outgoing;
+    Outcome outcome;
+    {
+      const Gil gil;
+      outcome.take(outgoing, invocation, [&](Outgoing& out) {
+        traits.async ? repeat_coroutine(invocation, arguments, laps)
+                     : repeat_plain(invocation, arguments, laps);
+        return out.last_result(*invocation, Py_None);
+      });
+    }
+    if (outcome.failed()) outcome.finish(*call);
   }
 
 private:
@@ -244,12 +279,36 @@ private:
     return stack.call(callable_.get());
   }
 
-  std::unique_ptr<host::Task> make_task(const std::shared_ptr<Invocation>& invocation,
-                                        const host::Arguments& arguments) const {
+  void repeat_plain(const std::shared_ptr<Invocation>& invocation, const host::Arguments& arguments,
+                    host::Laps& laps) const {
+    Stack stack(arguments.size());
+    convert(invocation, arguments, stack);
+    run_laps(invocation, laps, [&](std::uint64_t count) {
+      for (; count > 0; --count) stack.call(callable_.get());
+    });
+  }
+
+  void repeat_coroutine(const std::shared_ptr<Invocation>& invocation,
+                        const host::Arguments& arguments, host::Laps& laps) const {
+    const PyRef repeater = repeater_class(bind(invocation, arguments).get());
+    const PyRef run = attribute(repeater.get(), "run");
+    run_laps(invocation, laps, [&](std::uint64_t count) {
+      invoke(run.get(), checked(PyLong_FromUnsignedLongLong(count)).get());
+    });
+    invoke(attribute(repeater.get(), "close").get());
+  }
+
+  PyRef bind(const std::shared_ptr<Invocation>& invocation,
+             const host::Arguments& arguments) const {
     Stack stack(arguments.size() + 1);
     stack.add(share(callable_.get()));
     convert(invocation, arguments, stack);
-    PyRef bound = stack.call(partial.get());
+    return stack.call(partial.get());
+  }
+
+  std::unique_ptr<host::Task> make_task(const std::shared_ptr<Invocation>& invocation,
+                                        const host::Arguments& arguments) const {
+    PyRef bound = bind(invocation, arguments);
     if (traits.async) return std::make_unique<Coroutine>(invocation, bound.get(), traits.stream);
     return std::make_unique<Generator>(invocation, std::move(bound));
   }
@@ -257,6 +316,7 @@ private:
   void convert(const std::shared_ptr<Invocation>& invocation, const host::Arguments& arguments,
                Stack& stack) const {
     Incoming incoming(traits.name, "ArgumentError", invocation);
+    incoming.note_changed();
     bool after_gap = false;
     for (std::size_t i = 0; i < parameters_.size(); ++i) {
       const Parameter& parameter = parameters_[i];

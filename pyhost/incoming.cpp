@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "pyhost/objects.hpp"
 #include "pyhost/outgoing.hpp"
 #include "wire/codec.hpp"
 
@@ -85,6 +86,8 @@ const Plan* Plans::add(PyObject* source) {
     for (const Value& type : plan.labels.items()) plan.options.emplace_back(type);
   if (PyRef make = attribute(source, "make"); make.get() != Py_None)
     plan.make.reset(make.release());
+  if (PyList_Size(attribute(source, "classes").get()) > 0)
+    plan.misfit.reset(attribute(source, "misfit").release());
   const PyRef parts = attribute(source, "parts");
   for (Py_ssize_t i = 0; i < PyList_Size(parts.get()); ++i)
     plan.parts.push_back(add(PyList_GetItem(parts.get(), i)));
@@ -104,7 +107,31 @@ void Incoming::refuse(const Misfit& misfit, const std::string& label) const {
   throw wire::Failure(wire::own_error(kind_, text));
 }
 
+void Incoming::note_changed() {
+  const host::Arguments views = owner_->call->changed();
+  owner_->changed.resize(views.size());
+  for (std::size_t i = 0; i < views.size(); ++i) changed_.emplace(views[i], i);
+}
+
 PyRef Incoming::convert(const tw_value& value, const Plan* plan) {
+  if (changed_.empty()) return build(value, plan);
+  PyRef object = build(value, plan);
+  if (const auto marked = changed_.find(&value); marked != changed_.end())
+    owner_->changed[marked->second].reset(Py_NewRef(object.get()));
+  return object;
+}
+
+PyRef Incoming::held(const tw_object& kept, const Plan* plan) {
+  PyRef object = kept_object(kept);
+  if (!plan || !plan->misfit) return object;
+  std::string reason =
+      utf8_of(invoke(plan->misfit.get(), object.get(), make_str(kept.type).get()).get());
+  if (!reason.empty()) throw Misfit{std::move(reason)};
+  return object;
+}
+
+PyRef Incoming::build(const tw_value& value, const Plan* plan) {
+  if (value.kind == TW_OBJECT) return held(*value.as.object, plan);
   if (!plan) return plain(value);
   if (plan->kind == Kind::tensor) return tensor_object(*value.as.tensor, plan->make.get());
   PyRef object = follow(value, *plan);

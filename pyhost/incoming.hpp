@@ -17,6 +17,7 @@ struct Plan {
   Value labels;
   std::vector<host::Type> options;
   FreeRef make;
+  FreeRef misfit;  // Null if any object will do.
 };
 
 // Owns plans, which may refer to each other in a circle.
@@ -41,6 +42,9 @@ public:
   Incoming(std::string_view function, std::string_view kind, std::shared_ptr<Invocation> owner = {})
       : function_(function), kind_(kind), owner_(std::move(owner)) {}
 
+  // Gives the owner the objects that are made of the arguments which its call changes.
+  void note_changed();
+
   // Throws a PythonError, or a wire::Failure that calls the value what `label()` gives.
   template <class Label>
   PyRef object(const tw_value& value, const Plan* plan, const Label& label) {
@@ -62,6 +66,8 @@ private:
   [[noreturn]] void refuse(const Misfit& misfit, const std::string& label) const;
 
   PyRef convert(const tw_value& value, const Plan* plan);
+  PyRef build(const tw_value& value, const Plan* plan);
+  static PyRef held(const tw_object& kept, const Plan* plan);
   PyRef follow(const tw_value& value, const Plan& plan);
   PyRef plain(const tw_value& value);
   PyRef sequence(const tw_value& value, bool tuple, const Plan* plan);
@@ -71,6 +77,7 @@ private:
   std::string_view function_;
   std::string_view kind_;
   std::shared_ptr<Invocation> owner_;
+  std::map<const tw_value*, std::size_t> changed_;
   bool in_key_ = false;
 };
 

@@ -16,6 +16,10 @@ namespace {
 Import interrupted{"tracewire._handlers", "Interrupted"};
 Import capture{"tracewire._worker.failures", "capture"};
 Import rebuild{"tracewire._errors", "rebuild"};
+Import keep_frames{"tracewire._worker.postmortem", "keep"};
+
+thread_local const Raised* delivering = nullptr;
+std::atomic<int> traced_calls = 0;
 
 // Of all threads, oldest first. It changes only under the GIL as well.
 struct Scopes {
@@ -100,7 +104,67 @@ Value captured(PyObject* error, std::string_view call) {
   }
 }
 
+Raised current_raised(std::string_view call) {
+  const Headroom room;
+  try {
+    throw;
+  } catch (const wire::Failure& failure) {
+    return {failure.error(), nullptr};
+  } catch (...) {
+    set_current_error();
+  }
+  FreeRef error(take_exception().release());
+  const Scope ours(nullptr);
+  Value frame = captured(error.get(), call);
+  return {std::move(frame), std::move(error)};
+}
+
 }  // namespace
+
+class Tracing {
+public:
+  explicit Tracing(PyObject* debugger) : debugger_(Py_NewRef(debugger)) { ++traced_calls; }
+  Tracing(const Tracing&) = delete;
+  Tracing& operator=(const Tracing&) = delete;
+  ~Tracing() {
+    --traced_calls;
+    const Gil gil;
+    const PyRef pending = PyErr_Occurred() ? take_exception() : nullptr;
+    if (!PyRef(PyObject_CallMethod(debugger_.get(), "close", nullptr)))
+      PyErr_WriteUnraisable(debugger_.get());
+    if (pending) set_exception(share(pending.get()));
+  }
+
+  [[nodiscard]] PyObject* debugger() const { return debugger_.get(); }
+
+  // As the thread goes from the code of one call to that of another. Null is ours.
+  static void hand_over(const Invocation* from, const Invocation* to) {
+    if (Tracing* left = on_this_thread(from)) {
+      const PyThreadState& state = *PyThreadState_Get();
+      left->function_ = state.c_tracefunc;
+      left->argument_.reset(Py_XNewRef(state.c_traceobj));
+      PyEval_SetTrace(nullptr, nullptr);
+    }
+    if (const Tracing* entered = on_this_thread(to))
+      PyEval_SetTrace(entered->function_, entered->argument_.get());
+  }
+
+private:
+  static Tracing* on_this_thread(const Invocation* invocation) {
+    Tracing* tracing = invocation ? invocation->tracing.get() : nullptr;
+    return tracing && pthread_equal(tracing->thread_, pthread_self()) ? tracing : nullptr;
+  }
+
+  const FreeRef debugger_;
+  const pthread_t thread_ = pthread_self();
+  Py_tracefunc function_ = nullptr;
+  FreeRef argument_;
+};
+
+PyObject* Invocation::attach(PyObject* debugger) {
+  if (!tracing) tracing = std::make_shared<Tracing>(debugger);
+  return tracing->debugger();
+}
 
 Worker& worker() {
   static Worker only;
@@ -118,13 +182,17 @@ void become_worker(host::Server& server) {
 }
 
 Scope::Scope(std::shared_ptr<Invocation> invocation) : invocation_(std::move(invocation)) {
+  if (traced_calls > 0) Tracing::hand_over(current().get(), invocation_.get());
   const std::lock_guard lock(scopes().mutex);
   scopes().open.push_back(this);
 }
 
 Scope::~Scope() {
-  const std::lock_guard lock(scopes().mutex);
-  std::erase(scopes().open, this);
+  {
+    const std::lock_guard lock(scopes().mutex);
+    std::erase(scopes().open, this);
+  }
+  if (traced_calls > 0) Tracing::hand_over(invocation_.get(), current().get());
 }
 
 const Scope* Scope::innermost(pthread_t thread) {
@@ -138,6 +206,14 @@ const Scope* Scope::innermost(pthread_t thread) {
 std::shared_ptr<Invocation> Scope::current() {
   const Scope* scope = innermost(pthread_self());
   return scope ? scope->invocation_ : nullptr;
+}
+
+std::shared_ptr<Invocation> Scope::serving() {
+  const auto& open = scopes().open;
+  const auto found = std::find_if(open.rbegin(), open.rend(), [](const Scope* scope) {
+    return scope->invocation_ && pthread_equal(scope->thread_, worker().serving_thread);
+  });
+  return found == open.rend() ? nullptr : (*found)->invocation_;
 }
 
 void Scope::inspect(pthread_t thread,
@@ -194,18 +270,27 @@ void set_exception(PyRef error) {
   PyErr_Restore(type, error.release(), traceback);
 }
 
-Value current_error(std::string_view call) {
-  const Headroom room;
-  try {
-    throw;
-  } catch (const wire::Failure& failure) {
-    return failure.error();
-  } catch (...) {
-    set_current_error();
+Value current_error(std::string_view call) { return current_raised(call).frame; }
+
+Raised current_failure(const std::shared_ptr<Invocation>& invocation) {
+  const bool loading = invocation->name().starts_with("tw.");
+  Raised raised = current_raised(loading ? "" : std::string_view(invocation->name()));
+  if (raised.exception && !worker().forked && invocation->call->terminal()) {
+    invocation->told_to_stop = true;
+    const Scope scope(invocation);
+    try {
+      keep_frames(make_str(raised.frame["id"].text()).get(), raised.exception.get());
+    } catch (const PythonError&) {
+      PyErr_WriteUnraisable(nullptr);
+    }
   }
-  const PyRef error = take_exception();
-  const Scope ours(nullptr);
-  return captured(error.get(), call);
+  if (!worker().exceptions_wanted) raised.exception.reset();
+  return raised;
+}
+
+PyRef rebuilt(const Value& frame) {
+  detail::Arena arena;
+  return rebuild(object_of(detail::to_view(frame, arena)).get());
 }
 
 void set_current_error() {
@@ -214,8 +299,7 @@ void set_current_error() {
       throw;
     } catch (const wire::Failure& failure) {
       const Scope ours(nullptr);
-      detail::Arena arena;
-      const PyRef error = rebuild(object_of(detail::to_view(failure.error(), arena)).get());
+      const PyRef error = rebuilt(failure.error());
       PyErr_SetObject(reinterpret_cast<PyObject*>(Py_TYPE(error.get())), error.get());
     }
   } catch (const PythonError&) {  // NOLINT(bugprone-empty-catch)
@@ -227,9 +311,17 @@ void set_current_error() {
   }
 }
 
+void Outcome::fail(host::Call& call) const {
+  const Raised* outer = std::exchange(delivering, &error_);
+  call.fail(error_.frame);
+  delivering = outer;
+}
+
+const Raised* Outcome::being_delivered() { return delivering; }
+
 void Outcome::reply(const tw_reply& to) const {
   detail::Arena arena;
-  const tw_value error = detail::to_view(error_, arena);
+  const tw_value error = detail::to_view(error_.frame, arena);
   to.done(to.self, failed() ? &error : nullptr, failed() ? nullptr : &result_);
 }
 

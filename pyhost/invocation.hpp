@@ -8,17 +8,20 @@
 
 #include <atomic>
 #include <functional>
+#include <vector>
 
 namespace tracewire::pyhost {
 
 class Outgoing;
+class Tracing;
 
 // There is one interpreter in a process, so there is one of these, set before it starts.
 struct Worker {
   host::Server* server = nullptr;
   pthread_t serving_thread{};
   PyThreadState* serving_state = nullptr;
-  bool forked = false;  // This is a handler's child, which must leave the server alone.
+  bool forked = false;             // This is a handler's child, which must leave the server alone.
+  bool exceptions_wanted = false;  // An instrument has had the hook `failed`.
 };
 Worker& worker();
 // Fills that in. Needs no GIL.
@@ -29,9 +32,15 @@ struct Invocation {
   explicit Invocation(std::shared_ptr<host::Call> call) : call(std::move(call)) {}
   [[nodiscard]] const std::string& name() const { return call->function().traits.name; }
 
+  // From now on, this thread's trace function is the call's own: it is set only while the call's
+  // scope is the innermost. Gives the first debugger that was attached, which is closed at the end.
+  PyObject* attach(PyObject* debugger);
+
   const std::shared_ptr<host::Call> call;
   std::atomic<bool> told_to_stop = false;  // It is told once, so that it can clean up in peace.
   std::size_t items = 0;
+  std::vector<FreeRef> changed;  // The object for each of call->changed(), until it is read back.
+  std::shared_ptr<Tracing> tracing;
 };
 
 // While this is the innermost on its thread, the thread runs the user's code for `invocation`, and
@@ -45,6 +54,8 @@ public:
 
   // Of this thread's innermost scope.
   static std::shared_ptr<Invocation> current();
+  // The innermost call that the serving thread is in, whether it runs or waits.
+  static std::shared_ptr<Invocation> serving();
   // Needs no GIL. Gives `use` the state of `thread`, which lasts meanwhile, and its calls, oldest
   // first; unless the thread has nothing to do with Python.
   static void inspect(pthread_t thread,
@@ -73,6 +84,14 @@ void set_exception(PyRef error);
 // empty while loading. Neither throws.
 Value current_error(std::string_view call);
 void set_current_error();
+PyRef rebuilt(const Value& frame);
+
+struct Raised {
+  Value frame;
+  FreeRef exception;  // Only if Python raised it, and an instrument may ask for it.
+};
+// As current_error(), for what fails a call. With the option `debug`, its frames are kept.
+Raised current_failure(const std::shared_ptr<Invocation>& invocation);
 
 // What a call or callback comes to. Made with the GIL, and delivered without.
 class Outcome {
@@ -83,18 +102,32 @@ public:
     try {
       result_ = body(outgoing);
     } catch (...) {
-      error_ = current_error(call);
+      error_.frame = current_error(call);
     }
   }
-  [[nodiscard]] bool failed() const { return !error_.is_nil(); }
+  // The same, where an error ends that call.
+  template <class Body>
+  void take(Outgoing& outgoing, const std::shared_ptr<Invocation>& invocation, const Body& body) {
+    try {
+      result_ = body(outgoing);
+    } catch (...) {
+      error_ = current_failure(invocation);
+      invocation->changed.clear();
+    }
+  }
+  [[nodiscard]] bool failed() const { return !error_.frame.is_nil(); }
 
-  void finish(host::Call& call) const { failed() ? call.fail(error_) : call.finish(result_); }
-  void emit(host::Call& call) const { failed() ? call.fail(error_) : call.emit(result_); }
+  void finish(host::Call& call) const { failed() ? fail(call) : call.finish(result_); }
+  void emit(host::Call& call) const { failed() ? fail(call) : call.emit(result_); }
   void reply(const tw_reply& to) const;
+  // What this thread is failing a call with, or null.
+  static const Raised* being_delivered();
 
 private:
+  void fail(host::Call& call) const;
+
   tw_value result_{};
-  Value error_;
+  Raised error_;
 };
 
 }  // namespace tracewire::pyhost

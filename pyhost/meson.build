@@ -1,11 +1,15 @@
 # By pkg-config, which gives the system's Python even where another comes first on PATH.
 python_dep = dependency('python3-embed', 'python-3.11-embed', version: '>=3.11', include_type: 'system')
+# As the board sees it: in a cross build, pkg-config puts the sysroot before it.
+python_prefix = python_dep.get_variable(pkgconfig: 'prefix').replace(
+  meson.get_external_property('sys_root', ''), '',
+)
 
 pyhost_lib = static_library(
   'pyhost',
-  'bridge.cpp', 'frames.cpp', 'handler.cpp', 'incoming.cpp', 'interpreter.cpp', 'invocation.cpp',
-  'outgoing.cpp', 'runtime.cpp',
-  cpp_args: '-DTRACEWIRE_PYTHON_PREFIX="@0@"'.format(python_dep.get_variable(pkgconfig: 'prefix')),
+  'bridge.cpp', 'calls.cpp', 'frames.cpp', 'handler.cpp', 'incoming.cpp', 'instrument.cpp',
+  'interpreter.cpp', 'invocation.cpp', 'objects.cpp', 'outgoing.cpp', 'runtime.cpp',
+  cpp_args: '-DTRACEWIRE_PYTHON_PREFIX="@0@"'.format(python_prefix),
   dependencies: [host_dep.partial_dependency(compile_args: true, includes: true), python_dep],
   gnu_symbol_visibility: 'hidden',
 )

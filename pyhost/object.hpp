@@ -123,6 +123,7 @@ public:
     static_cast<void>(held.release());
     return capsule;
   }
+  static bool is(PyObject* object) { return PyCapsule_IsValid(object, name()) != 0; }
   static T& unwrap(PyObject* capsule) {
     void* held = PyCapsule_GetPointer(capsule, name());
     if (!held) throw PythonError{};

@@ -80,6 +80,7 @@ tw_value Outgoing::integer(PyObject* number) {
   const unsigned long long large = PyLong_AsUnsignedLongLong(number);
   if (!PyErr_Occurred()) return detail::uint_view(large);
   PyErr_Clear();
+  if (keeping_) return kept(number);
   throw Refusal{"cannot send an int that needs more than 64 bits"};
 }
 
@@ -149,6 +150,34 @@ tw_value Outgoing::other(PyObject* object) {
     *callback = make_callback_(object, arena_);
     return detail::callback_view(callback);
   }
+  if (!keeping_) return lowered(object);
+  // One of the user's classes that holds an object stays whole, so that it comes back as itself.
+  const bool in_parts = PyTuple_Check(object) ||
+                        std::string_view(Py_TYPE(object)->tp_name).starts_with("collections.");
+  const std::size_t kept_before = kept_.size();
+  try {
+    const tw_value parts = lowered(object);
+    return in_parts || kept_.size() == kept_before ? parts : kept(object);
+  } catch (const Refusal&) {
+    return kept(object);
+  }
+}
+
+tw_value Outgoing::kept(PyObject* object) {
+  return detail::object_view(kept_.emplace_back(keep(object)).get());
+}
+
+// A list or dict that contains itself is refused even while keeping, and so kept as a whole.
+tw_value Outgoing::view_or_keep(PyObject* object) {
+  keeping_ = true;
+  try {
+    return view(object);
+  } catch (const Refusal&) {
+    return kept(object);
+  }
+}
+
+tw_value Outgoing::lowered(PyObject* object) {
   const PyRef lowered(PyObject_CallOneArg(lower.get(), object));
   if (!lowered) {
     if (!PyErr_ExceptionMatches(PyExc_TypeError)) throw PythonError{};
@@ -192,6 +221,16 @@ tw_value Outgoing::result(std::string_view function, PyObject* object, std::stri
   } catch (const Refusal& refusal) {
     raise(refusal, "ReturnError", function, what);
   }
+}
+
+tw_value Outgoing::last_result(Invocation& invocation, PyObject* object) {
+  host::Call& call = *invocation.call;
+  const tw_value last =
+      call.keeps_objects() ? view_or_keep(object) : result(invocation.name(), object);
+  const std::vector<FreeRef> changed = std::move(invocation.changed);
+  for (std::size_t i = 0; i < changed.size(); ++i)
+    if (changed[i]) call.change(i, *arena_.allocate<tw_value>(1) = view_or_keep(changed[i].get()));
+  return last;
 }
 
 std::array<tw_value, 2> Outgoing::arguments(std::string_view function, PyObject* args,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "pyhost/object.hpp"
+#include "pyhost/objects.hpp"
 
 #include <tracewire/value.hpp>
 
@@ -9,6 +10,8 @@
 #include <vector>
 
 namespace tracewire::pyhost {
+
+struct Invocation;
 
 // Keeps its views valid for as long as it lives, with or without the GIL and whatever other threads
 // do: short strings are copied, and long ones and tensors are held. May be destroyed without the
@@ -25,8 +28,11 @@ public:
 
   // Throws a wire::Refusal for what is no value, or a PythonError.
   tw_value view(PyObject* object);
-  // These two throw a wire::Failure in place of the refusal, which starts with `function`.
+  // These three throw a wire::Failure in place of the refusal, which starts with `function`.
   tw_value result(std::string_view function, PyObject* object, std::string_view what = "result");
+  // What the call finishes with, which also gets the arguments that it has changed. Where they are
+  // for refs, what is no value becomes a TW_OBJECT.
+  tw_value last_result(Invocation& invocation, PyObject* object);
   // Of a tuple and a dict: a list and a map.
   std::array<tw_value, 2> arguments(std::string_view function, PyObject* args, PyObject* kwargs,
                                     MakeCallback make_callback);
@@ -38,7 +44,10 @@ private:
   tw_value sequence(PyObject* items);
   tw_value map(PyObject* dict);
   tw_value other(PyObject* object);
+  tw_value lowered(PyObject* object);
   tw_value tensor(PyObject* raw);
+  tw_value view_or_keep(PyObject* object);
+  tw_value kept(PyObject* object);
 
   class Nesting;
 
@@ -46,6 +55,8 @@ private:
   std::vector<PyRef> held_;
   std::vector<PyObject*> ancestors_;
   MakeCallback make_callback_;
+  bool keeping_ = false;
+  std::vector<Kept> kept_;
 };
 
 // A copy of an object of our own making.

@@ -3,6 +3,7 @@
 #include "pyhost/bridge.hpp"
 #include "pyhost/frames.hpp"
 #include "pyhost/handler.hpp"
+#include "pyhost/instrument.hpp"
 #include "pyhost/interpreter.hpp"
 #include "pyhost/invocation.hpp"
 
@@ -18,6 +19,8 @@ constexpr double longest_wait_seconds = 3600;
 Import start_process{"tracewire._worker.process", "start"};
 Import end_process{"tracewire._worker.process", "shut_down"};
 Import load_file{"tracewire._worker.loading", "load"};
+Import attempt_class{"tracewire._worker.modules", "Attempt"};
+Import examine{"tracewire._worker.debugger", "examine"};
 Import prepare_loops{"tracewire._worker.coroutines", "prepare"};
 Import turn_loops{"tracewire._worker.coroutines", "turn"};
 
@@ -34,17 +37,72 @@ void run_or_log(const Body& body) {
   }
 }
 
+PyRef make_path(const std::string& path) {
+  return checked(PyUnicode_DecodeFSDefault(path.c_str()));
+}
+
+std::span<PyObject*> items_in(PyObject* sequence) {
+  return {PySequence_Fast_ITEMS(sequence), static_cast<std::size_t>(Py_SIZE(sequence))};
+}
+
+void add_functions(PyObject* handlers, const std::string& path, host::Table& table) {
+  for (PyObject* handler : items_in(handlers)) table.add(make_function(handler), path);
+}
+
 class Python final : public host::Runtime {
 public:
   void load(const std::string& path, host::Table& table) override {
     const Gil gil;
     try {
-      const PyRef handlers = load_file(checked(PyUnicode_DecodeFSDefault(path.c_str())).get());
-      for (Py_ssize_t i = 0; i < PyList_Size(handlers.get()); ++i)
-        table.add(make_function(PyList_GetItem(handlers.get(), i)), path);
+      const PyRef found = load_file(make_path(path).get());
+      add_functions(PyTuple_GetItem(found.get(), 0), path, table);
+      for (PyObject* suffix : items_in(PyTuple_GetItem(found.get(), 1)))
+        table.add_loader(utf8_of(suffix), path);
+      for (PyObject* named : items_in(PyTuple_GetItem(found.get(), 2)))
+        table.add_instrument(utf8_of(PyTuple_GetItem(named, 0)),
+                             instrument_maker(PyTuple_GetItem(named, 1)), path);
     } catch (...) {
       throw wire::Failure(current_error(""));
     }
+  }
+
+  void load_module(const std::shared_ptr<host::Call>& call, const std::string& name,
+                   const std::string& path, const std::string& loader,
+                   host::Table& table) override {
+    const auto invocation = std::make_shared<Invocation>(call);
+    const Gil gil;
+    PyRef attempt;
+    try {
+      attempt = attempt_class();
+      const PyRef handlers = [&] {
+        const Scope scope(invocation);
+        raise_if_stopped(*invocation);
+        return invoke(attribute(attempt.get(), "load").get(), make_str(name).get(),
+                      make_path(path).get(), make_str(loader).get());
+      }();
+      add_functions(handlers.get(), path, table);
+    } catch (...) {
+      Value error = current_failure(invocation).frame;  // While the new lines are in place.
+      if (attempt) run_or_log([&] { invoke(attribute(attempt.get(), "undo").get()); });
+      throw wire::Failure(std::move(error));
+    }
+  }
+
+  void debug(const std::shared_ptr<host::Call>& call, const std::string& error_id) override {
+    const auto invocation = std::make_shared<Invocation>(call);
+    Value error;
+    {
+      const Gil gil;
+      try {
+        PyObject* const run = examine.get();
+        const Scope scope(invocation);
+        raise_if_stopped(*invocation);
+        invoke(run, make_str(error_id).get());
+      } catch (...) {
+        error = current_error(invocation->name());
+      }
+    }
+    error.is_nil() ? call->finish(detail::nil_view()) : call->fail(error);
   }
 
   bool wait(std::span<const pollfd> fds, bool block) override {

@@ -27,8 +27,8 @@ else:
 MARK = "__tracewire_function__"
 # The module and name of each function that was marked where it was defined.
 marked: set[tuple[str, str]] = set()
-# The attributes of a loader, with its suffixes for each module that offers it, and of an instrument.
-LOADER_MARK = "__tracewire_loader__"
+# Each suffix with its loader, in the order in which they were marked.
+loaders: list[tuple[str, Callable[[str], object]]] = []
 INSTRUMENT_MARK = "__tracewire_instrument__"
 HOOKS = ("enter", "exit", "should_run", "before", "after", "failed")
 # The worker's built-in module, once a worker has started this interpreter.
@@ -143,8 +143,7 @@ def loader(suffix: str, /, *suffixes: str) -> Callable[[F], F]:
     It is called with the file's path, and gives a mapping of names to callables, or an object
     whose public methods are the module's functions.
     """
-    module = sys._getframe(1).f_globals.get("__name__", "")
-    given: tuple[object, ...] = (suffix, *suffixes)
+    given: tuple[Any, ...] = (suffix, *suffixes)
     for item in given:
         if not isinstance(item, str):
             raise TypeError(f'tracewire.loader takes a suffix such as ".onnx", not {item!r}')
@@ -156,8 +155,7 @@ def loader(suffix: str, /, *suffixes: str) -> Callable[[F], F]:
     def mark(load: F) -> F:
         if not callable(load):
             raise TypeError(f"tracewire.loader marks a function or a class, not {load!r}")
-        earlier = getattr(load, "__dict__", {}).get(LOADER_MARK, {})
-        setattr(load, LOADER_MARK, {**earlier, module: (*earlier.get(module, ()), *given)})
+        loaders.extend((item, load) for item in given)
         return load
 
     return mark
@@ -182,7 +180,7 @@ class Caller:
     __slots__ = ("_handle", "address", "id", "name", "role", "uid")
 
     def __init__(
-        self, handle: object, id: int, name: str, role: str, address: str, uid: int | None
+        self, handle: object, id: int, name: str | None, role: str, address: str, uid: int | None
     ) -> None:
         self._handle = handle
         self.id, self.name, self.role, self.address, self.uid = id, name, role, address, uid
@@ -212,8 +210,9 @@ class Caller:
 def caller() -> Caller:
     """In a handler: who calls. Outside a worker it is the program itself, with the least rights."""
     if worker is None:
-        return Caller(None, 0, "local", "call", "local", None)
-    return Caller(*worker.caller())
+        return Caller(None, 0, None, "call", "local", None)
+    handle, known = worker.caller()
+    return Caller(handle, *(known[key] for key in ("id", "name", "role", "address", "uid")))
 
 
 def call(name: str, /, *args: Any, **kwargs: Any) -> Any:

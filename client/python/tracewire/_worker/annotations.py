@@ -17,6 +17,14 @@ if TYPE_CHECKING:
     Namespace = dict[str, Any]
 
 MISSING: Any = object()
+_STANDARD_MODULES = getattr(sys, "stdlib_module_names", ())
+
+
+class NoValueError(Exception):
+    """No value is of this class, but an object that a ref holds may be."""
+
+    def __init__(self, kind: type) -> None:
+        self.kind = kind
 
 
 class Plan:
@@ -30,7 +38,8 @@ class Plan:
         union           what the part gives whose type, in `labels`, fits best
         tensor          `make(code, bits, shape, buffer)`
 
-    For all but a tensor, `make` is then applied to the outcome, if it is not None.
+    For all but a tensor, `make` is then applied to the outcome, if it is not None. An object that a
+    ref holds is left as it is, but must be of one of `classes`, if there are any.
     """
 
     def __init__(
@@ -39,8 +48,28 @@ class Plan:
         parts: Sequence[Plan | None] = (),
         labels: Sequence[object] = (),
         make: Callable[..., object] | None = None,
+        classes: Sequence[type] = (),
     ) -> None:
         self.kind, self.parts, self.labels, self.make = kind, [*parts], [*labels], make
+        self.classes = [*classes]
+
+    def misfit(self, held: object, type_name: str) -> str:
+        """Why the object does not fit, or nothing."""
+        if not self.classes or any(_is_instance(held, kind) for kind in self.classes):
+            return ""
+        expected = " | ".join(kind.__qualname__ for kind in self.classes)
+        return f"expected {expected}, got an object of the type {type_name}"
+
+
+def _is_instance(held: object, kind: type) -> bool:
+    """An object outlives a reload of its module, so a class of the same name will do."""
+    name = kind.__module__, kind.__qualname__
+    try:
+        return isinstance(held, kind) or any(
+            (base.__module__, base.__qualname__) == name for base in type(held).__mro__
+        )
+    except TypeError:  # A protocol may not be asked.
+        return True
 
 
 class Declared:
@@ -87,11 +116,15 @@ def union(members: list[Declared]) -> Declared:
             options.append(option)
     if len(options) == 1:
         return options[0]
+    classes = [kind for option in options if option.plan for kind in option.plan.classes]
+    if any(option.kind == "any" for option in options):
+        return Declared("any", Plan("keep", classes=classes))
     types = [option.description for option in options]
     if len(types) == len(_SCALARS) and all(scalar in types for scalar in _SCALARS):
         return Declared("scalar")
     plans = [option.plan for option in options]
-    declared = Declared("union", Plan("union", plans, types) if any(plans) else None, options=types)
+    plan = Plan("union", plans, types, classes=classes) if any(plans) else None
+    declared = Declared("union", plan, options=types)
     declared.options = options
     return declared
 
@@ -125,11 +158,19 @@ class Reader:
     def read(self, annotation: Any, namespace: Namespace) -> Declared:
         try:
             return self._read(annotation, namespace)
+        except NoValueError as error:
+            # One of Python's own classes is more likely a mistake than meant for a ref.
+            if str(error.kind.__module__).partition(".")[0] in _STANDARD_MODULES:
+                self._report_unchecked(annotation, "no value is of that type")
+            return Declared("any", Plan("keep", classes=[error.kind]))
         except Exception as error:
             why = str(error) if type(error) is TypeError else f"{type(error).__name__}: {error}"
-            shown = annotation.__qualname__ if type(annotation) is type else repr(annotation)
-            self._report(f"cannot check {shown} ({why}), so any value passes")
+            self._report_unchecked(annotation, why)
             return ANY
+
+    def _report_unchecked(self, annotation: Any, why: str) -> None:
+        shown = annotation.__qualname__ if type(annotation) is type else repr(annotation)
+        self._report(f"cannot check {shown} ({why}), so any value passes")
 
     def read_result(
         self, annotation: Any, namespace: Namespace, yields: bool
@@ -141,7 +182,7 @@ class Reader:
         if iterator := _ITERATORS.get(typing_name(origin), ""):
             return self.read(arguments[0], namespace) if arguments else ANY, iterator
         declared = self.read(annotation, namespace)
-        if not yields or declared is ANY:
+        if not yields or declared.kind == "any":
             return declared, ""
         if declared.kind == "list":  # A wrapper may have gathered the items.
             return self.read(arguments[0], namespace) if arguments else ANY, ""
@@ -186,7 +227,7 @@ class Reader:
         if form in _QUALIFIERS:
             return self.read(arguments[0], namespace)
         if form == "Callable":
-            return Declared("callable")
+            return Declared("callable", Plan("keep", classes=[origin]))
         if form == "Literal":
             from .records import literal
 
@@ -217,7 +258,7 @@ class Reader:
         declared = self.read(annotation.__origin__, namespace)
         for spec in annotation.__metadata__:
             if isinstance(spec, TensorSpec):
-                if not any(option is ANY or option.kind == "tensor" for option in declared.options):
+                if not any(option.kind in ("any", "tensor") for option in declared.options):
                     raise TypeError("a TensorSpec describes numpy.ndarray or tracewire.Tensor")
                 declared = union([_specified(option, spec) for option in declared.options])
         return declared
@@ -252,7 +293,7 @@ class Reader:
 
 
 def _specified(declared: Declared, spec: TensorSpec) -> Declared:
-    if declared is not ANY and declared.kind != "tensor":
+    if declared.kind not in ("any", "tensor"):
         return declared
     given: dict[str, Any] = {"dtype": spec.dtype, "rank": spec.rank, "shape": spec.shape}
     if spec.shape is not None:

@@ -1,4 +1,4 @@
-"""What a handler needs in Python to call its caller, or another function."""
+"""What a handler needs in Python to call its caller or another function, and to clean up."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from .. import _handlers
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
 
@@ -24,6 +25,15 @@ class Callback:
 
     def __repr__(self) -> str:
         return "<tracewire callback>"
+
+
+def clean_up(function: Callable[[], Any]) -> None:
+    """Runs what was given to `on_disconnect`."""
+    outcome = function()
+    if hasattr(outcome, "cr_frame"):
+        import asyncio
+
+        asyncio.run(outcome)
 
 
 def swap_running_loop(loop: object) -> object:

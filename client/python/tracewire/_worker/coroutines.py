@@ -225,6 +225,34 @@ def _awaited_frames(awaited: Any) -> Iterator[FrameType]:
             awaited = None if asyncio.isfuture(awaited) else next(inner, None)
 
 
+class Repeater:
+    """Times a coroutine function, on a loop of its own so that no other task is in the figure."""
+
+    def __init__(self, invoke: Callable[[], Any]) -> None:
+        self._invoke = invoke
+        self._loop = asyncio.new_event_loop()
+
+    def run(self, count: int) -> None:
+        try:
+            self._loop.run_until_complete(self._repeat(count))
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        with contextlib.closing(self._loop):
+            if tasks := asyncio.all_tasks(self._loop):
+                for task in tasks:
+                    task.cancel()
+                self._loop.run_until_complete(asyncio.wait(tasks))
+
+    async def _repeat(self, count: int) -> None:
+        for _ in range(count):
+            made = self._invoke()
+            if hasattr(made, "__await__"):
+                await made
+
+
 async def call_async(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     loop = asyncio.get_running_loop()
     answer: asyncio.Future[tuple[object, object]] = loop.create_future()

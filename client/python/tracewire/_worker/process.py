@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import os
 import sys
 
 from .. import _handlers
@@ -23,6 +24,24 @@ class _OrderedFile(io.FileIO):
             _handlers.worker.settle_output()
 
 
+_passed: set[tuple[str, int]] = set()  # The breakpoints that have said why they do not stop.
+
+
+def _breakpoint(*_: object, header: str | None = None, **__: object) -> None:
+    frame = sys._getframe(1)
+    place = frame.f_code.co_filename, frame.f_lineno
+    if call := _handlers.worker.debugged():
+        from .debugger import stop_at
+
+        stop_at(call, frame, header)
+    elif place not in _passed:
+        _passed.add(place)
+        report(
+            f"breakpoint() at {place[0]}:{place[1]} does not stop, since no caller is debugging; "
+            "use options(debug=True) or --pdb"
+        )
+
+
 def start(worker: Any, stop_signal: int) -> None:
     _handlers.worker = worker
     if sys.stderr is not None:
@@ -30,6 +49,9 @@ def start(worker: Any, stop_signal: int) -> None:
         file.name = "<stderr>"
         stream = io.TextIOWrapper(file, "utf-8", "backslashreplace", write_through=True)
         sys.stderr = sys.__stderr__ = stream  # type: ignore[misc]
+
+    if not os.environ.get("PYTHONBREAKPOINT"):
+        sys.breakpointhook = _breakpoint
 
     # `signal` would import `enum`.
     signal = __import__("_signal")

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from .. import _handlers
-from .annotations import ANY, NIL, Declared, Plan, Reader, split, typing_name, union
+from .annotations import ANY, NIL, Declared, NoValueError, Plan, Reader, split, typing_name, union
 
 # The name, the type, and whether it may be left out.
 Field = tuple[str, Declared, bool]
@@ -33,7 +33,7 @@ def read_class(reader: Reader, kind: type) -> Declared:
     elif issubclass(kind, dict) and hasattr(kind, "__required_keys__"):
         fill = _fill_typed_dict
     else:
-        raise TypeError("no value is of that type")
+        raise NoValueError(kind)
     plan = Plan("tuple" if is_tuple else "record")
     declared = reader.open_records[kind] = Declared(plan.kind, plan)
     outer_aliases, reader.open_aliases = reader.open_aliases, []
@@ -129,7 +129,7 @@ def _fill_dataclass(reader: Reader, kind: Any, declared: Declared, plan: Plan) -
             object.__setattr__(record, name, value)
         return record
 
-    plan.make = make
+    plan.make, plan.classes = make, [kind]
 
 
 def _fill_typed_dict(reader: Reader, kind: Any, declared: Declared, plan: Plan) -> None:
@@ -144,6 +144,7 @@ def _fill_typed_dict(reader: Reader, kind: Any, declared: Declared, plan: Plan) 
         optional = name not in kind.__required_keys__ if said is None else said
         fields.append((name, reader.read(annotation, namespace), optional))
     _fill_record(kind, fields, declared, plan)
+    plan.classes = [dict]
 
 
 def _fill_named_tuple(reader: Reader, kind: Any, declared: Declared, plan: Plan) -> None:

@@ -3,6 +3,7 @@
 Python takes cached bytecode for current if the source has the same size and was changed in the same
 second, and reads a traceback's lines only when it is printed. Both go wrong where files are edited
 under a running service. The standard library and installed packages are left as they are.
+The files of a workspace get no bytecode at all, since it would lie among the client's own files.
 """
 
 from __future__ import annotations
@@ -15,6 +16,8 @@ from .. import _handlers
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterable
+    from types import CodeType, FrameType
     from typing import Any
 
 STANDARD_LIBRARY = os.path.dirname(os.__file__)
@@ -23,6 +26,17 @@ _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 # The text of each file that linecache has not been told of yet.
 _unpinned: dict[str, bytes] = {}
 _pinned: dict[str, Any] = {}
+_workspace: set[str] = set()  # Folders, each with a separator at its end.
+# The latest import of each module of the workspace, by name.
+uploaded: dict[str, UploadLoader] = {}
+
+
+def remember(path: str, source: bytes) -> None:
+    """From now on, these are the file's lines."""
+    _unpinned[path] = source
+    _handlers.worker.remember_source(path, source)
+    _pinned.pop(path, None)
+    getattr(sys.modules.get("linecache"), "cache", {}).pop(path, None)
 
 
 class Loader(machinery.SourceFileLoader):
@@ -32,8 +46,7 @@ class Loader(machinery.SourceFileLoader):
 
     def get_code(self, fullname: str) -> Any:
         self._source = source = super().get_data(self.path)
-        _unpinned[self.path] = source
-        _handlers.worker.remember_source(self.path, source)
+        remember(self.path, source)
         try:
             return super().get_code(fullname)
         finally:
@@ -51,11 +64,44 @@ class Loader(machinery.SourceFileLoader):
         return {"mtime": crc32(source), "size": len(source)}
 
 
-_make_finder = machinery.FileFinder.path_hook(
-    (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES),
-    (Loader, machinery.SOURCE_SUFFIXES),
-    (machinery.SourcelessFileLoader, machinery.BYTECODE_SUFFIXES),
-)
+class UploadLoader(machinery.SourceFileLoader):
+    """Compiles a file of the workspace at each import, and keeps what it read."""
+
+    source = b""
+    code: CodeType | None = None
+
+    def get_code(self, fullname: str) -> Any:
+        self.source = self.get_data(self.path)
+        uploaded[fullname] = self
+        remember(self.path, self.source)
+        self.code = self.source_to_code(self.source, self.path)
+        return self.code
+
+    def is_current(self) -> bool:
+        try:
+            return self.get_data(self.path) == self.source
+        except OSError:
+            return False
+
+
+class _UploadFinder(machinery.FileFinder):
+    def find_spec(self, fullname: str, target: Any = None) -> machinery.ModuleSpec | None:
+        spec = super().find_spec(fullname, target)
+        # Tensors are made with numpy, which a lone file of that name would hide.
+        hides_numpy = fullname == "numpy" and spec and not spec.submodule_search_locations
+        return None if hides_numpy else spec
+
+
+def _finders(finder: type[machinery.FileFinder], loader: type) -> Any:
+    return finder.path_hook(
+        (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES),
+        (loader, machinery.SOURCE_SUFFIXES),
+        (machinery.SourcelessFileLoader, machinery.BYTECODE_SUFFIXES),
+    )
+
+
+_make_finder = _finders(machinery.FileFinder, Loader)
+_make_upload_finder = _finders(_UploadFinder, UploadLoader)
 
 
 def is_installed(folder: str) -> bool:
@@ -67,7 +113,13 @@ def _is_users(folder: str) -> bool:
     return not is_installed(folder) and not (folder + os.sep).startswith(ours)
 
 
+def _in_workspace(folder: str) -> bool:
+    return bool(_workspace) and os.path.join(os.path.abspath(folder), "").startswith((*_workspace,))
+
+
 def _find_in(folder: str) -> Any:
+    if _in_workspace(folder):
+        return _make_upload_finder(folder)
     if not _is_users(folder):
         raise ImportError("left to the next hook")
     return _make_finder(folder)
@@ -80,15 +132,33 @@ def watch_imports() -> None:
             del sys.path_importer_cache[folder]
 
 
-def pin() -> None:
-    """Makes linecache give the lines that were imported. Not done sooner, as it imports much."""
+def watch_workspace(*folders: str) -> None:
+    """Counts these folders to the workspace, and forgets which files all of it had."""
+    watch_imports()
+    _workspace.update(os.path.join(folder, "") for folder in folders if folder != os.sep)
+    for folder in [*filter(_in_workspace, sys.path_importer_cache)]:
+        del sys.path_importer_cache[folder]
+
+
+def pin(frames: Iterable[FrameType] = ()) -> None:
+    """Makes linecache give the lines that were imported. Not done sooner, as it imports much.
+
+    Until the next time, a module among `frames` that has since been replaced shows its own lines.
+    """
     import linecache
 
     for path in [*_unpinned]:
         if (source := _unpinned.pop(path, None)) is not None:
-            # With no time of change, an entry is never checked against its file.
-            _pinned[path] = (len(source), None, _lines(source), path)
+            _pinned[path] = _entry(path, source)
     linecache.cache.update(_pinned)
+    for loader in {id(it := frame.f_globals.get("__loader__")): it for frame in frames}.values():
+        if isinstance(loader, UploadLoader) and uploaded.get(loader.name) is not loader:
+            linecache.cache[loader.path] = _entry(loader.path, loader.source)
+
+
+def _entry(path: str, source: bytes) -> Any:
+    """With no time of change, it is never checked against its file."""
+    return len(source), None, _lines(source), path
 
 
 def _lines(source: bytes) -> list[str]:

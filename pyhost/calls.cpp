@@ -1,0 +1,225 @@
+#include "pyhost/calls.hpp"
+
+#include <fmt/core.h>
+
+#include "host/stack.hpp"
+#include "pyhost/handler.hpp"
+#include "pyhost/incoming.hpp"
+#include "pyhost/outgoing.hpp"
+
+namespace tracewire::pyhost {
+namespace {
+
+using Canceller = Capsule<std::function<void()>>;
+
+Import swap_running_loop{"tracewire._worker.calls", "swap_running_loop"};
+Import current_call{"tracewire._worker.coroutines", "current_call"};
+
+void refuse_if_forked(std::string_view callee) {
+  if (worker().forked)
+    raise_misuse(fmt::format("cannot call {} from a process that a handler has forked", callee));
+}
+
+// The open call for which this thread or task works. Null leaves it to the server.
+std::shared_ptr<Invocation> parent_of_call(std::string_view callee) {
+  refuse_if_forked(callee);
+  const std::shared_ptr<Invocation> parent = own_call();
+  return parent && !parent->call->ended() ? parent : nullptr;
+}
+
+// A callable that a handler has passed to another function.
+struct Callable {
+  PyObject* object;
+  std::shared_ptr<Invocation> owner;  // May be null.
+
+  [[nodiscard]] std::string name() const { return owner ? owner->name() : "tracewire.call"; }
+
+  PyRef run(const tw_value& args, const tw_value& kwargs) const {
+    const std::string label = name() + "'s callback";
+    Incoming incoming(label, "ArgumentError");
+    const tw_value tuple = detail::items_view(TW_TUPLE, args.as.items, args.size);
+    const PyRef positional = incoming.object(tuple, nullptr, [] { return "arguments"; });
+    const PyRef named = incoming.object(kwargs, nullptr, [] { return "keywords"; });
+    const Scope scope(owner);
+    PyRef result(PyObject_Call(object, positional.get(), named.get()));
+    if (!result) pass_on_error(owner.get());
+    return result;
+  }
+
+  static void call(void* held, const tw_value* args, const tw_value* kwargs, tw_reply reply) {
+    const auto& self = *static_cast<const Callable*>(held);
+    Outgoing outgoing;
+    Outcome outcome;
+    const auto body = [&] {
+      const Gil gil;
+      outcome.take(outgoing, self.name(), [&](Outgoing& out) {
+        return out.result(self.name(), self.run(*args, *kwargs).get(), "its callback's result");
+      });
+    };
+    self.owner ? host::run_marked(self.owner->call->function(), body) : body();
+    outcome.reply(reply);
+  }
+};
+
+Outgoing::MakeCallback callbacks_of(const std::shared_ptr<Invocation>& owner) {
+  return [owner](PyObject* object, detail::Arena& arena) {
+    return tw_callback{&arena.hold(Callable{object, owner}), Callable::call};
+  };
+}
+
+// What a call brought back: one of the two is nil.
+struct Answer {
+  Value error;
+  PyRef result;
+
+  void take(std::string_view callee, const tw_value* failure, const tw_value* value) {
+    if (failure) {
+      error = detail::to_value(*failure);
+      return;
+    }
+    try {
+      result = Incoming(callee, "ReturnError").object(*value, nullptr, [] { return "result"; });
+    } catch (...) {
+      error = current_error(callee);
+    }
+  }
+};
+
+// While a thread waits, other handlers run on it. They must see neither its event loop nor the
+// exception that it is handling.
+class Aside {
+public:
+  Aside()
+      : loop_(swap_running_loop(Py_None)), handling_(std::exchange(state_->exc_info, &blank_)) {}
+  Aside(const Aside&) = delete;
+  Aside& operator=(const Aside&) = delete;
+  ~Aside() {
+    state_->exc_info = handling_;
+    Py_XDECREF(blank_.exc_value);
+    if (loop_.get() == Py_None) return;
+    if (!PyRef(PyObject_CallOneArg(swap_running_loop.get(), loop_.get())))
+      PyErr_WriteUnraisable(nullptr);
+  }
+
+private:
+  PyThreadState* const state_ = PyThreadState_Get();
+  _PyErr_StackItem blank_{};
+  const PyRef loop_;
+  _PyErr_StackItem* const handling_;
+};
+
+using Send = std::function<void(const tw_value& args, const tw_value& kwargs, const host::Reply&)>;
+
+// A blocking call, which `send` makes without the GIL.
+PyRef wait_for(const std::string& callee, const std::shared_ptr<Invocation>& parent, PyObject* args,
+               PyObject* kwargs, const Outgoing::MakeCallback& make_callback, const Send& send) {
+  Answer answer;
+  PyRef error;
+  try {
+    const Scope ours(nullptr);
+    Outgoing outgoing;
+    const auto views = outgoing.arguments(callee, args, kwargs, make_callback);
+    const Aside aside;
+    const WithoutGil unlocked;
+    send(views[0], views[1], [&](const tw_value* failure, const tw_value* result) {
+      const Gil gil;
+      answer.take(callee, failure, result);
+    });
+    if (!answer.result) throw wire::Failure(std::move(answer.error));
+  } catch (...) {
+    set_current_error();
+    error = take_exception();
+  }
+  // Last of all, since no signal was sent for a request to stop that came meanwhile.
+  if (parent && parent == Scope::current()) raise_if_stopped(*parent);
+  if (!error) return std::move(answer.result);
+  set_exception(std::move(error));
+  throw PythonError{};
+}
+
+}  // namespace
+
+void raise_misuse(const std::string& text) {
+  PyErr_SetObject(PyExc_RuntimeError, make_str(text).get());
+  throw PythonError{};
+}
+
+void pass_on_error(Invocation* owner) {
+  PyRef error = take_exception();
+  if (owner && is_interruption(error.get())) owner->told_to_stop = false;
+  set_exception(std::move(error));
+  throw PythonError{};
+}
+
+std::shared_ptr<Invocation> own_call() {
+  std::shared_ptr<Invocation> own = Scope::current();
+  if (own || !has_coroutines()) return own;
+  PyObject* handle = nullptr;
+  check(PyContextVar_Get(current_call.get(), nullptr, &handle));
+  const PyRef held{handle};
+  return held ? Handle::unwrap(handle) : nullptr;
+}
+
+PyRef call(Objects given) {
+  const std::string name = utf8_of(given[0]);
+  const auto parent = parent_of_call(name);
+  return wait_for(name, parent, given[1], given[2], callbacks_of(parent),
+                  [&](const tw_value& args, const tw_value& kwargs, const host::Reply& reply) {
+                    host::Call* on_behalf = parent ? parent->call.get() : nullptr;
+                    worker().server->call(on_behalf, name, args, kwargs, reply);
+                  });
+}
+
+PyRef call_back(Objects given) {
+  const CallbackHandle& handle = Capsule<CallbackHandle>::unwrap(given[0]);
+  const std::string name = handle.owner->name() + "'s callback";
+  refuse_if_forked(name);
+  if (handle.owner->call->ended())
+    raise_misuse(fmt::format("cannot call {}: the call that it was passed to has ended", name));
+  const auto done = [](void* reply, const tw_value* error, const tw_value* result) {
+    (*static_cast<host::Reply*>(reply))(error, result);
+  };
+  return wait_for(name, handle.owner, given[1], given[2], nullptr,
+                  [&](const tw_value& args, const tw_value& kwargs, host::Reply reply) {
+                    handle.callback.call(handle.callback.self, &args, &kwargs, {&reply, done});
+                  });
+}
+
+PyRef call_async(Objects given) {
+  const std::string name = utf8_of(given[0]);
+  const auto parent = parent_of_call(name);
+  const Scope ours(nullptr);
+  const auto outgoing = std::make_shared<Outgoing>();  // It keeps the callbacks until the reply.
+  const auto views = outgoing->arguments(name, given[1], given[2], callbacks_of(parent));
+  const std::shared_ptr<PyObject> target = FreeRef(Py_NewRef(given[3]));
+  const auto reply = [name, outgoing, target](const tw_value* error, const tw_value* result) {
+    const Gil gil;
+    try {
+      Answer answer;
+      answer.take(name, error, result);
+      detail::Arena arena;
+      invoke(target.get(), object_of(detail::to_view(answer.error, arena)).get(),
+             answer.result ? answer.result.get() : Py_None);
+    } catch (...) {
+      set_current_error();
+      PyErr_WriteUnraisable(target.get());
+    }
+  };
+  std::function<void()> cancel;
+  {
+    const WithoutGil unlocked;
+    host::Call* on_behalf = parent ? parent->call.get() : nullptr;
+    cancel = worker().server->call_async(on_behalf, name, views[0], views[1], reply);
+  }
+  return Canceller::wrap(std::move(cancel));
+}
+
+PyRef cancel(Objects given) {
+  if (const auto& give_up = Canceller::unwrap(given[0])) {
+    const WithoutGil unlocked;
+    give_up();
+  }
+  return share(Py_None);
+}
+
+}  // namespace tracewire::pyhost
