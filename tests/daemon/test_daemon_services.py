@@ -46,7 +46,7 @@ def test_a_config_reads_the_same_however_it_was_saved(tmp_path, start, line_end)
     ("text", "words"),
     [
         (ONE + "wrokers = 2", ':3: services.s.wrokers: unknown key; did you mean "workers"?'),
-        ("\ncolour = 1", ":2: colour: unknown key; expected one of error_detail, "),
+        ("\ncolour = 1", ":2: colour: unknown key; expected one of allow_upload, "),
         (ONE + 'workers = "2"', ":3: services.s.workers: expected an integer from 1 to 256, got"),
         (ONE + "timeout = -1", ":3: services.s.timeout: expected a number of seconds above 0"),
         (ONE + 'memory_limit = "lots"', ":3: services.s.memory_limit: expected a size"),
