@@ -13,16 +13,16 @@ import os
 import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, Union
+from typing import TYPE_CHECKING, Any, TypeVar, Union
 
 from .. import _errors
-from . import files_local
-from .common import restore_context
+from . import common, files_local
+from .exchange import RESULT
 from .files_local import Destination, File, Manifest, StrPath
 from .files_progress import Bar
 
 if TYPE_CHECKING:
-    from .common import BoardBase
+    from .board import BoardBase
     from .protocol import Protocol
 
 T = TypeVar("T")
@@ -48,6 +48,7 @@ class Session:
     """What one job knows of its connection."""
 
     def __init__(self, board: BoardBase, protocol: Protocol) -> None:
+        common.require(protocol, "files")
         self.board = board
         self.protocol = protocol
         self.options = {key: value for key, value in board._options.items() if key == "timeout"}
@@ -62,16 +63,12 @@ class Session:
         stated = limits.get(limit) if isinstance(limits, dict) else None
         return max(min(stated // 2, most), 1) if type(stated) is int else most
 
-    def fail(self, error: BaseException) -> NoReturn:
-        """Raises what a request was answered with."""
+    def result_of(self, kind: int, value: Any) -> Any:
+        """Gives a request's result, or raises its error."""
         __tracebackhide__ = True
-        if self.sought is not None:
-            error = _as_loss(self.board, self.protocol, self.sought, error) or error
-        context = error.__context__
-        try:
-            raise error
-        finally:
-            restore_context(error, context)
+        if kind != RESULT and self.sought is not None:
+            value = _as_loss(self.board, self.protocol, self.sought, value) or value
+        return common.unwrap(kind, value)
 
     def malformed(self, what: str) -> BaseException:
         return _errors.TransportError(f"{self.protocol.url} broke the protocol: it sent {what}")

@@ -4,23 +4,23 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import math
 import threading
 from collections import deque
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from .. import _errors
 from . import common, files
-from .async_board import Board, _attend
-from .exchange import RESULT, Exchange
+from .async_board import Board
+from .async_link import AsyncLink
+from .exchange import Exchange
 
 T = TypeVar("T")
 
 
 async def run(board: Board, job: files.Job[T]) -> T:
     __tracebackhide__ = True
-    link = await board._connector.link(board._options.get("timeout", math.inf))
+    link = cast(AsyncLink, await board._connect())
     session = files.Session(board, link.protocol)
     steps = job(session)
     calls: deque[Exchange] = deque()
@@ -37,16 +37,15 @@ async def run(board: Board, job: files.Job[T]) -> T:
     try:
         ended, step = await asyncio.to_thread(resume, steps.send, None)
         while not ended:
-            kind, value = RESULT, None
+            value = None
             if isinstance(step, tuple):
                 calls.append(Exchange(step[0]))
                 common.begin(calls[-1], link.protocol, step[1:], {}, session.options)
                 link.flush()
             elif step == files.ANSWER:
-                kind, value = await _attend(link, calls[0], session.options, items=False)
+                outcome = await board._attend(link, calls[0], session.options)
                 link.finish(calls.popleft())
-            if kind != RESULT:
-                session.fail(value)
+                value = session.result_of(*outcome)
             ended, step = await asyncio.to_thread(resume, steps.send, value)
         result: T = step
         return result

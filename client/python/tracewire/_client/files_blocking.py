@@ -3,39 +3,36 @@
 from __future__ import annotations
 
 import contextlib
-import math
 from collections import deque
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from .. import _errors
 from . import common, files
 from .blocking import Board, _attend
-from .exchange import RESULT, Exchange
+from .exchange import Exchange
+from .link import Link
 
 T = TypeVar("T")
 
 
 def run(board: Board, job: files.Job[T]) -> T:
     __tracebackhide__ = True
-    link = board._connector.link
-    if link is None or not link.is_usable():
-        link = board._connector.reconnect(board._options.get("timeout", math.inf))
+    link = cast(Link, common.run(board._connect()))
     session = files.Session(board, link.protocol)
     steps = job(session)
     calls: deque[Exchange] = deque()
     try:
         step = next(steps)
         while True:
-            kind, value = RESULT, None
+            value = None
             if isinstance(step, tuple):
                 calls.append(Exchange(step[0]))
                 common.begin(calls[-1], link.protocol, step[1:], {}, session.options)
             elif step == files.ANSWER:
                 call = calls[0]
-                kind, value = _attend(link, call, session.options, *link.advance(call), items=False)
+                outcome = _attend(link, call, session.options, *link.advance(call), items=False)
                 link.finish(calls.popleft())
-            if kind != RESULT:
-                break
+                value = session.result_of(*outcome)
             step = steps.send(value)
     except StopIteration as end:
         result: T = end.value
@@ -48,4 +45,3 @@ def run(board: Board, job: files.Job[T]) -> T:
         if session.handle is not None and link.protocol.lost is None:
             with contextlib.suppress(_errors.RemoteError, _errors.TransportError):
                 board.options(timeout=files.END_SECONDS).call("tw.transfer_end", session.handle)
-    session.fail(value)

@@ -1,0 +1,123 @@
+"""`put`, `get`, `ls`, `rm`, `deploy`, `rollback` and `undeploy`."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import click
+
+from .. import _errors
+from .._client import files, files_blocking
+from .._client.files_progress import amount
+from .common import Connect, Exit, fail, maps_in, on_board, print_table, text
+
+_LOCAL = click.Path(exists=True)
+
+
+@contextlib.contextmanager
+def _local_errors(status: Exit) -> Iterator[None]:
+    try:
+        yield
+    except (_errors.RemoteError, _errors.TransportError):
+        raise
+    except OSError as error:
+        fail(status, f"{error.filename}: {error.strerror}" if error.filename else str(error))
+
+
+@click.command(short_help="Copy a file or folder to the board.")
+@on_board(timeout=None, workspace=True)
+@click.argument("local", type=_LOCAL)
+@click.argument("remote", required=False)
+def put(connect: Connect, local: str, remote: str | None) -> None:
+    """Copy LOCAL into the workspace, as REMOTE or under its base name, and print that name."""
+    with _local_errors(Exit.USAGE):
+        name = files_blocking.run(connect(), files.upload(local, remote, quiet_seconds=0))
+    print(text(name))
+
+
+@click.command(short_help="Copy a file or folder from the board.")
+@on_board(timeout=None, workspace=True)
+@click.argument("remote")
+@click.argument("local", default=".")
+def get(connect: Connect, remote: str, local: str) -> None:
+    """Copy REMOTE from the workspace, to LOCAL or into the current folder."""
+    with _local_errors(Exit.OUTPUT):
+        files_blocking.run(connect(), files.download(remote, local, quiet_seconds=0))
+
+
+@click.command()
+@on_board(timeout=None, workspace=True)
+@click.argument("remote", default="")
+@click.option("-l", "--long", is_flag=True, help="Show sizes and times too.")
+@click.option("--json", "as_json", is_flag=True, help="Print the daemon's answer as JSON.")
+def ls(connect: Connect, remote: str, long: bool, as_json: bool) -> None:
+    """List a folder of the workspace."""
+    entries = maps_in(connect()._own("tw.listdir", remote))
+    if as_json:
+        print(json.dumps(entries, default=repr))
+    elif long:
+        print_table(("SIZE", "MODIFIED", "NAME"), map(_row, entries))
+    else:
+        for entry in entries:
+            print(text(entry.get("name")))
+
+
+def _row(entry: dict[Any, Any]) -> tuple[object, ...]:
+    size = modified = None
+    with contextlib.suppress(KeyError, TypeError, ValueError, OverflowError, OSError):
+        size = "folder" if entry["folder"] else amount(entry["size"])
+        modified = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(entry["modified"]))
+    return size, modified, entry.get("name")
+
+
+@click.command()
+@on_board(timeout=None, workspace=True)
+@click.argument("remote", nargs=-1, required=True)
+def rm(connect: Connect, remote: tuple[str, ...]) -> None:
+    """Remove files or whole folders from the workspace."""
+    board = connect()
+    for name in remote:
+        board.remove(name)
+
+
+@click.command(short_help="Install a service that survives restarts.")
+@on_board(timeout=None)
+@click.argument("local", type=_LOCAL)
+@click.option("--name", metavar="SERVICE", help="The service's name, if not the file's stem.")
+def deploy(connect: Connect, local: str, name: str | None) -> None:
+    """Install LOCAL, a .py file, a package, a plugin or its .cpp, as a service.
+
+    It takes over only once it has loaded, and running calls finish on the old version.
+    """
+    with _local_errors(Exit.USAGE):
+        deployed = files_blocking.run(connect(), files.deploy(local, name, quiet_seconds=0))
+    _announce(deployed)
+
+
+@click.command(short_help="Go back to a service's previous version.")
+@on_board(timeout=None)
+@click.argument("service")
+def rollback(connect: Connect, service: str) -> None:
+    """Go back to the version of a deployed SERVICE that served before this one."""
+    _announce(connect().rollback(service))
+
+
+@click.command()
+@on_board(timeout=None)
+@click.argument("service")
+def undeploy(connect: Connect, service: str) -> None:
+    """Stop a deployed service, and remove its files."""
+    connect().undeploy(service)
+
+
+def _announce(deployed: dict[str, Any]) -> None:
+    print(f"{text(deployed.get('service'))}: version {deployed['version']} serves")
+    for function in maps_in(deployed.get("functions")):
+        print(f"  {text(function.get('name'))}{text(function.get('signature'))}")
+
+
+commands = [put, get, ls, rm, deploy, rollback, undeploy]
