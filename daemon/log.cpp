@@ -23,7 +23,7 @@ constexpr std::size_t most_waiting_bytes = std::size_t{8} << 20U;
 // In a burst of entries, the writer wakes this often and not once for each.
 constexpr auto batch_time = 5ms;
 
-struct Entry {
+struct LogEntry {
   Priority priority;
   std::string text;
   wire::Buffer error;
@@ -62,7 +62,7 @@ public:
     return *writer;
   }
 
-  void add(Entry entry) {
+  void add(LogEntry entry) {
     const std::scoped_lock lock(mutex_);
     if (bytes_ >= most_waiting_bytes) {
       ++dropped_;
@@ -83,7 +83,7 @@ public:
 private:
   Writer() { std::thread(&Writer::run, this).detach(); }
 
-  void put(const Entry& entry) const {
+  void put(const LogEntry& entry) const {
     const Value error = entry.error.empty() ? Value() : wire::decode_error(entry.error.bytes());
     const std::string line = line_of(entry.text, error);
     if (!journal_.send(entry.priority, line, error["id"].text(), error["kind"].text()))
@@ -94,12 +94,12 @@ private:
     std::unique_lock lock(mutex_);
     for (;;) {
       changed_.wait(lock, [this] { return !entries_.empty(); });
-      const std::vector<Entry> entries = std::exchange(entries_, {});
+      const std::vector<LogEntry> entries = std::exchange(entries_, {});
       const std::size_t dropped = std::exchange(dropped_, 0);
       bytes_ = 0;
       writing_ = true;
       lock.unlock();
-      for (const Entry& entry : entries) {
+      for (const LogEntry& entry : entries) {
         put(entry);
         ++written_;
       }
@@ -117,7 +117,7 @@ private:
   Journal journal_;
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::vector<Entry> entries_;
+  std::vector<LogEntry> entries_;
   std::size_t bytes_ = 0;
   std::size_t dropped_ = 0;
   std::atomic<std::size_t> written_ = 0;
