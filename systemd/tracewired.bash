@@ -9,7 +9,8 @@ _tracewired() {
     --python) _filedir py; return ;;
     --plugin | --inline-plugin) _filedir so; return ;;
     --config) _filedir toml; return ;;
-    --listen | --upstream | --name) return ;;
+    --tls-*) _filedir; return ;;
+    --listen | --upstream | --name | --allow) return ;;
     --*) [[ $cur == -* ]] || { _filedir; return; } ;;
     token) choices='add list revoke' ;;
   esac
