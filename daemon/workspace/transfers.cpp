@@ -14,7 +14,7 @@ namespace {
 
 constexpr std::size_t most_entries = 200'000;
 constexpr std::int64_t most_file_bytes = std::int64_t{1} << 44U;  // So that no sum overflows.
-constexpr std::int64_t most_read_bytes = std::int64_t{4} << 20U;
+constexpr std::int64_t most_piece_bytes = std::int64_t{4} << 20U;
 constexpr const char* staged_leaf = "new";
 
 disk::Name staged(const disk::Name& path) { return disk::Name(staged_leaf) / path; }
@@ -271,9 +271,9 @@ Value Download::read(std::int64_t index, std::int64_t offset, std::int64_t size)
   const Manifest::File& file = manifest_.files[manifest_.checked_index(index)];
   const disk::Name name = name_ / file.path;
   const auto start = static_cast<std::uint64_t>(offset);
-  if (offset < 0 || start > file.size || size < 0 || size > most_read_bytes)
+  if (offset < 0 || start > file.size || size < 0 || size > most_piece_bytes)
     disk::refuse(fmt::format("expected an offset of up to {}, and a size of up to {}", file.size,
-                             most_read_bytes));
+                             most_piece_bytes));
   const auto wanted =
       static_cast<std::size_t>(std::min(static_cast<std::uint64_t>(size), file.size - start));
   const Fd inner = manifest_.folder ? disk::open_file(held_, name, O_RDONLY, name.text()) : Fd();
