@@ -45,6 +45,7 @@ if get_option('python').allowed()
 endif
 
 subdir('access')
+subdir('direct')
 subdir('system')
 subdir('workspace')
 tracewired = executable(
@@ -55,7 +56,7 @@ tracewired = executable(
   'output_pipe.cpp', 'peer.cpp', 'peer_callers.cpp', 'process.cpp', 'refs.cpp', 'reservations.cpp',
   'router.cpp', 'service.cpp', 'settings.cpp', 'splice.cpp', 'transfer.cpp', 'upstream.cpp',
   'worker_peer.cpp', 'worker_status.cpp',
-  access_sources, system_sources, workspace_sources,
+  access_sources, direct_sources, system_sources, workspace_sources,
   cpp_args: '-DTRACEWIRE_BIN_TO_WORKERS="@0@"'.format(bin_to_workers),
   dependencies: [
     host_dep, threads_dep, dependency('libuv'), dependency('CLI11'), dependency('tomlplusplus'),
