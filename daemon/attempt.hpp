@@ -38,6 +38,15 @@ inline void follow_keywords(const tw_value& kwargs, const tw_value* rest,
   }
 }
 
+// Binds decoded arguments to the function's parameters. Throws a wire::Failure.
+inline host::Arguments bind_document(const host::Function& function, wire::Document& document) {
+  const tw_value* pair = document.root.as.items;
+  const host::Arguments arguments = function.signature.bind(pair[0], pair[1], document.arena);
+  if (!document.changed.empty() && !arguments.empty())
+    follow_keywords(pair[1], arguments.back(), document);
+  return arguments;
+}
+
 // Decodes `body` into `document` and binds it to the parameters, or fails the call.
 inline std::optional<host::Arguments> bind_arguments(host::Call& call, const wire::Buffer& body,
                                                      const wire::Decoding& how,
@@ -45,10 +54,7 @@ inline std::optional<host::Arguments> bind_arguments(host::Call& call, const wir
   std::optional<host::Arguments> arguments;
   attempt(call, [&] {
     document = wire::decode_arguments(body, how);
-    const tw_value* pair = document.root.as.items;
-    arguments = call.function().signature.bind(pair[0], pair[1], document.arena);
-    if (how.changed > 0 && !arguments->empty())
-      follow_keywords(pair[1], arguments->back(), document);
+    arguments = bind_document(call.function(), document);
   });
   return arguments;
 }

@@ -6,6 +6,8 @@
 //   frame PC REPEAT SKIPPED CALL            newest first
 //   [maps], and /proc/self/maps
 //   [python], and Runtime::dump_stack()
+//   [copies], and for each module that a frame lies in, `copy SERIAL` with the sizes of its path,
+//   source and library, and then those three
 #include <cxxabi.h>
 #include <fcntl.h>
 #include <ucontext.h>
@@ -13,6 +15,7 @@
 
 #include "host/call_stack.hpp"
 #include "host/hooks.hpp"
+#include "host/image.hpp"
 #include "host/names.hpp"
 #include "host/stack.hpp"
 
@@ -29,6 +32,8 @@ namespace {
 constexpr int fatal_signals[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT, SIGTRAP, SIGSYS};
 constexpr std::string_view maps_heading = "\n[maps]\n";
 constexpr std::string_view python_heading = "\n[python]\n";
+constexpr std::string_view copies_heading = "\n[copies]\n";
+constexpr std::size_t most_copied_bytes = std::size_t{100} << 20U;
 constexpr std::size_t most_reason_bytes = 2000;
 constexpr std::size_t most_calls = 1000;
 constexpr std::size_t most_dump_bytes = std::size_t{128} << 10U;
@@ -94,6 +99,25 @@ void put_maps() {
     put({block, static_cast<std::size_t>(size)});
 }
 
+// They die with this process, and their files may have changed since they were loaded.
+void put_copies() {
+  put(copies_heading);
+  std::size_t room = most_copied_bytes;
+  for (const Image* image = Image::newest(); image; image = image->older()) {
+    const auto holds_any = [image](std::span<const RawFrame> frames) {
+      return std::any_of(frames.begin(), frames.end(),
+                         [image](const RawFrame& frame) { return image->holds(frame.pc); });
+    };
+    if (!holds_any(dying_stack.frames()) && !(termination && holds_any(termination->throw_site)))
+      continue;
+    ModuleCopy copy = image->copy();
+    if (copy.source.size() + copy.library.size() > room) copy.source = copy.library = {};
+    room -= copy.source.size() + copy.library.size();
+    put_numbers("copy", {copy.serial, copy.path.size(), copy.source.size(), copy.library.size()});
+    for (const std::string_view part : {copy.path, copy.source, copy.library}) put(part);
+  }
+}
+
 // The two registers that matter here, and how to undo a call that has only just been made.
 #if defined(__x86_64__)
 std::uintptr_t pc_of(const mcontext_t& state) { return state.gregs[REG_RIP]; }
@@ -145,9 +169,11 @@ void write_report(int signal, const siginfo_t& info, mcontext_t& state) {
   put_frames();
   put_maps();
 
-  if (!stack_runtime()) return;
-  put(python_heading);
-  run_guarded([](void*) { stack_runtime()->dump_stack(report_fd); }, nullptr);
+  if (stack_runtime()) {
+    put(python_heading);
+    run_guarded([](void*) { stack_runtime()->dump_stack(report_fd); }, nullptr);
+  }
+  run_guarded([](void*) { put_copies(); }, nullptr);
 }
 
 void on_fatal_signal(int signal, siginfo_t* info, void* context) {
@@ -220,6 +246,19 @@ Number take_number(std::string_view& text) {
   return number;
 }
 
+void read_copies(std::string_view copies, Symbolizer& symbolizer) {
+  while (!copies.empty()) {
+    std::string_view line = take_until(copies, '\n');
+    if (take_until(line, ' ') != "copy") return;
+    ModuleCopy copy{take_number<std::uint64_t>(line), {}, {}, {}};
+    for (std::string_view* part : {&copy.path, &copy.source, &copy.library}) {
+      *part = copies.substr(0, take_number<std::size_t>(line));
+      copies.remove_prefix(part->size());
+    }
+    symbolizer.set_copy(copy);
+  }
+}
+
 }  // namespace
 
 void report_crashes_to(int fd) {
@@ -240,6 +279,7 @@ void report_crashes_to(int fd) {
 }
 
 Crash read_crash(std::string_view report, const std::string& host) {
+  const std::string_view copies = take_section(report, copies_heading);
   const std::string_view python = take_section(report, python_heading);
   const std::string_view maps = take_section(report, maps_heading);
   Crash crash;
@@ -263,6 +303,7 @@ Crash read_crash(std::string_view report, const std::string& host) {
   if (!maps.empty()) {
     Symbolizer symbolizer;  // A new one each time: files change between workers.
     symbolizer.set_map(maps, program);
+    read_copies(copies, symbolizer);
     stack.native = symbolizer.frames(raw);
   }
   for (const NativeFrame& frame : stack.native)

@@ -27,10 +27,21 @@ constexpr int most_references = 8;
 using ElfHandle = std::unique_ptr<Elf, int (*)(Elf*)>;
 using DwarfHandle = std::unique_ptr<Dwarf, int (*)(Dwarf*)>;
 
+ElfHandle no_elf() {
+  [[maybe_unused]] static const unsigned version = elf_version(EV_CURRENT);
+  return {nullptr, elf_end};
+}
+
+ElfHandle read_elf(std::string& bytes) {
+  ElfHandle elf = no_elf();
+  elf.reset(elf_memory(bytes.data(), bytes.size()));
+  if (elf && elf_kind(elf.get()) != ELF_K_ELF) elf.reset();
+  return elf;
+}
+
 // The file is mapped, so it stays readable when it is replaced, and holds no descriptor.
 ElfHandle open_elf(const std::string& path) {
-  [[maybe_unused]] static const unsigned version = elf_version(EV_CURRENT);
-  ElfHandle elf(nullptr, elf_end);
+  ElfHandle elf = no_elf();
   std::error_code ignored;
   if (!std::filesystem::is_regular_file(path, ignored)) return elf;
   const int fd = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
@@ -220,7 +231,8 @@ struct ElfFile::Parts {
 
   std::string path;
   bool debug_files;
-  ElfHandle elf = open_elf(path);
+  std::optional<std::string> bytes{};
+  ElfHandle elf = bytes ? read_elf(*bytes) : open_elf(path);
   std::string build_id = build_id_of(elf.get());
   ElfHandle debug_elf{nullptr, elf_end};
   DwarfHandle dwarf{nullptr, dwarf_end};
@@ -230,6 +242,9 @@ struct ElfFile::Parts {
 
 ElfFile::ElfFile(const std::string& path, bool debug_files)
     : parts_(new Parts{path, debug_files}) {}
+
+ElfFile::ElfFile(const std::string& path, std::string bytes)
+    : parts_(new Parts{path, true, std::move(bytes)}) {}
 
 ElfFile::~ElfFile() = default;
 

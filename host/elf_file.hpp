@@ -21,6 +21,8 @@ public:
   // Opens the file at once, and reads it as needed. With `debug_files`, debug info that was split
   // off is looked for beside it and under /usr/lib/debug.
   ElfFile(const std::string& path, bool debug_files);
+  // The same of `bytes`, which the file at `path` once had.
+  ElfFile(const std::string& path, std::string bytes);
   ~ElfFile();
 
   [[nodiscard]] const std::string& build_id() const;  // In hex; may be empty.

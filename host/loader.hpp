@@ -12,4 +12,13 @@ namespace tracewire::host {
 // too new, or what the plugin threw.
 void load_plugin(const std::string& path, Server& server, Table& table);
 
+struct NativeModule {
+  std::string name;
+  std::string path;
+  std::string library;  // Its bytes.
+  std::string source;   // The text of `path`, if the library was compiled from that.
+};
+// The same from a copy that shares nothing with any earlier one, and under the module's name.
+void load_native_module(NativeModule module, Server& server, Table& table);
+
 }  // namespace tracewire::host

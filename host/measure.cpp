@@ -16,7 +16,7 @@ namespace {
 using Seconds = std::chrono::duration<double>;
 using Stopwatch = std::chrono::steady_clock;
 
-constexpr std::uint64_t most_calls = 1'000'000'000;  // In one sample, or to warm up.
+constexpr std::uint64_t most_timed_calls = 1'000'000'000;  // In one sample, or to warm up.
 constexpr std::uint64_t most_samples = 1'000'000;
 constexpr std::uint64_t most_milliseconds = 3'600'000;
 // A long sample is the sum of several laps, so that a deadline is noticed between them.
@@ -51,7 +51,7 @@ struct TimingPlan {
   explicit TimingPlan(const tw_value& settings) {
     if (settings.kind != TW_MAP)
       refuse_timing("expected a map of settings, got " + wire::describe(settings));
-    const auto given_number = timing_number(settings, "number", true, 1, most_calls);
+    const auto given_number = timing_number(settings, "number", true, 1, most_timed_calls);
     const auto milliseconds = [&settings](std::string_view name, double otherwise) {
       return Seconds(
           timing_number(settings, name, false, 0, most_milliseconds).value_or(otherwise) / 1000);
@@ -60,7 +60,7 @@ struct TimingPlan {
     repeat = static_cast<std::size_t>(
         timing_number(settings, "repeat", true, 1, most_samples).value_or(10));
     warmup = static_cast<std::uint64_t>(
-        timing_number(settings, "warmup", true, 0, most_calls).value_or(1));
+        timing_number(settings, "warmup", true, 0, most_timed_calls).value_or(1));
     least_sample = milliseconds("min_repeat_ms", given_number ? 0 : 10);
     cooldown = milliseconds("cooldown_ms", 0);
     const tw_value* flush = timing_setting(settings, "flush_cache");
@@ -107,7 +107,7 @@ public:
       sample_ += took;
       left_ -= lap_;
       const double fitting = static_cast<double>(lap_) * (longest_lap / took);
-      longest_ = static_cast<std::uint64_t>(std::clamp<double>(fitting, 1, most_calls));
+      longest_ = static_cast<std::uint64_t>(std::clamp<double>(fitting, 1, most_timed_calls));
     }
     if (left_ == 0) begin_sample();
     return lap_ = left_ > 0 && may_go_on() ? std::min(left_, longest_) : 0;
@@ -134,13 +134,13 @@ private:
 
   // All samples have one number, so one that is too short begins them again with more calls.
   void keep_sample() {
-    if (sample_ >= plan_.least_sample || number_ == most_calls) {
+    if (sample_ >= plan_.least_sample || number_ == most_timed_calls) {
       samples_.emplace_back(sample_.count() / static_cast<double>(number_));
       return;
     }
     const double factor = std::min(1.25 * (plan_.least_sample / sample_), 100.0);
     number_ = static_cast<std::uint64_t>(
-        std::min<double>(std::ceil(static_cast<double>(number_) * factor), most_calls));
+        std::min<double>(std::ceil(static_cast<double>(number_) * factor), most_timed_calls));
     samples_.clear();
   }
 

@@ -24,10 +24,10 @@ endif
 elf_deps = [dependency('libdw'), dependency('libelf'), cpp.find_library('dl', required: false)]
 host_lib = static_library(
   'host',
-  'caller.cpp', 'measure.cpp',
-  'call_stack.cpp', 'crash.cpp', 'elf_file.cpp', 'function.cpp', 'hooks.cpp', 'libcxx_bridge.cpp',
-  'live_stack.cpp', 'loader.cpp', 'names.cpp', 'native_error.cpp', 'native_function.cpp',
-  'stream_task.cpp', 'symbolizer.cpp', 'unwind.cpp',
+  'call_stack.cpp', 'caller.cpp', 'chain.cpp', 'crash.cpp', 'elf_file.cpp', 'function.cpp',
+  'hooks.cpp', 'image.cpp', 'libcxx_bridge.cpp', 'live_stack.cpp', 'loader.cpp', 'measure.cpp',
+  'names.cpp', 'native_error.cpp', 'native_extras.cpp', 'native_function.cpp', 'stream_task.cpp',
+  'symbolizer.cpp', 'unwind.cpp',
   include_directories: host_include,
   dependencies: [signature_dep, threads_dep, elf_deps],
   gnu_symbol_visibility: 'hidden',

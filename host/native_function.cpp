@@ -2,23 +2,11 @@
 
 #include <fmt/core.h>
 
+#include "host/abi_call.hpp"
 #include "host/hooks.hpp"
 #include "host/native_error.hpp"
 #include "host/stream_task.hpp"
 #include "host/type.hpp"
-
-// Has `call`, or else `loading`.
-struct tw_call {
-  struct Loading {
-    std::string plugin;
-    std::vector<std::unique_ptr<tracewire::host::Function>> functions{};
-    tracewire::Value error{};
-  };
-
-  tracewire::host::Call* call = nullptr;
-  tracewire::host::StreamTask* stream = nullptr;
-  Loading* loading = nullptr;
-};
 
 namespace tracewire::host {
 namespace {
@@ -26,39 +14,60 @@ namespace {
 Server* the_server = nullptr;  // A process has one.
 thread_local Call* running_here = nullptr;
 
+std::uint64_t next_lap(tw_call* call) noexcept {
+  if (!call->laps) return 0;
+  if (call->in_lap) call->laps->stop();
+  const std::uint64_t number = call->laps->next();
+  call->in_lap = number > 0;
+  call->laps->start();
+  return number;
+}
+
 class NativeFunction final : public Function {
 public:
-  NativeFunction(Traits traits, Signature signature, const tw_function& function)
+  NativeFunction(Traits traits, Signature signature, const tw_function& function,
+                 std::shared_ptr<void> lease)
       : Function(std::move(traits), std::move(signature)),
         self_(function.self),
-        run_(function.run) {}
+        run_(function.run),
+        repeats_((function.flags & TW_REPEATS) != 0),
+        lease_(std::move(lease)) {}
 
   std::unique_ptr<Task> start(const std::shared_ptr<Call>& call,
                               const Arguments& arguments) const override {
     if (!traits.stream) {
-      run({call.get()}, arguments.data());
+      run({call.get(), arguments});
       return nullptr;
     }
     return std::make_unique<StreamTask>(
         call, [this, call = call.get(),
                kept = std::vector(arguments.begin(), arguments.end())](StreamTask& task) {
-          run({call, &task}, kept.data());
+          run({call, kept, &task});
         });
   }
 
+  void repeat(const std::shared_ptr<Call>& call, const Arguments& arguments,
+              Laps& laps) const override {
+    run({.call = call.get(), .arguments = arguments, .laps = &laps});
+  }
+
 private:
-  [[gnu::noinline]] void run(tw_call handle, const tw_value* const* arguments) const noexcept {
+  [[gnu::noinline]] void run(tw_call handle) const noexcept {
     Call* const outer = std::exchange(running_here, handle.call);
     {
       const ThrowScope scope(__builtin_frame_address(0));
-      run_(self_, &handle, arguments);
+      if (!handle.laps || repeats_) run_(self_, &handle, handle.arguments.data());
+      while (std::uint64_t left = repeats_ ? 0 : next_lap(&handle))
+        for (; left > 0 && !handle.failed; --left) run_(self_, &handle, handle.arguments.data());
     }
     running_here = outer;
-    if (!handle.call->ended()) handle.call->finish(detail::nil_view());
+    if (!handle.laps && !handle.call->ended()) handle.call->finish(detail::nil_view());
   }
 
   void* self_;
   decltype(tw_function::run) run_;
+  bool repeats_;
+  std::shared_ptr<void> lease_;
 };
 
 [[noreturn]] void refuse(const std::string& why) {
@@ -81,21 +90,25 @@ void check_defaults(const std::string& name, const Value& signature) {
   }
 }
 
-std::unique_ptr<Function> make_function(const std::string& plugin, const tw_function& function) {
+std::unique_ptr<Function> make_function(const tw_call::Loading& loading,
+                                        const tw_function& function) {
+  const std::string& plugin = loading.name;
   if (!function.name || !*function.name || !function.run)
     refuse(plugin + ": a function needs a name and code to run");
   Traits traits{.name = wire::valid_utf8(fmt::format("{}.{}", plugin, function.name)),
                 .doc = function.doc ? wire::valid_utf8(function.doc) : "",
                 .language = "native",
                 .stream = (function.flags & TW_STREAM) != 0,
-                .interruptible = (function.flags & TW_UNINTERRUPTIBLE) == 0};
+                .interruptible = (function.flags & TW_UNINTERRUPTIBLE) == 0,
+                .required = (function.flags & TW_REQUIRED) != 0};
   const Value::Map rest{
       {"name", "args"}, {"type", Value::Map{{"type", "any"}}}, {"kind", "variadic"}};
   Signature signature(traits.name, function.signature
                                        ? detail::to_value(*function.signature)
                                        : Value::Map{{"parameters", Value::List{Value(rest)}}});
   check_defaults(traits.name, signature.description());
-  return std::make_unique<NativeFunction>(std::move(traits), std::move(signature), function);
+  return std::make_unique<NativeFunction>(std::move(traits), std::move(signature), function,
+                                          loading.lease);
 }
 
 Value error_frame(const tw_error* error, const Call* call) {
@@ -106,30 +119,36 @@ Value error_frame(const tw_error* error, const Call* call) {
 // The members of tw_host.
 
 void define(tw_call* call, const tw_function* function) noexcept {
-  tw_call::Loading* loading = call->loading;
-  if (!loading) {
-    call->call->fail(wire::own_error("ArgumentError", "a function can only be defined at load"));
-    return;
-  }
-  if (!loading->error.is_nil()) return;
+  tw_call::Errand* errand = call->errand;
+  if (errand && !errand->error.is_nil()) return;
+  Value error;
   try {
-    loading->functions.push_back(make_function(loading->plugin, *function));
+    if (!errand || !errand->loading) refuse("a function can only be defined at load");
+    errand->loading->table.add(make_function(*errand->loading, *function), errand->loading->origin);
+    return;
   } catch (const wire::Failure& failure) {
-    loading->error = failure.error();
+    error = failure.error();
   } catch (const std::exception& problem) {
-    loading->error = wire::own_error("ArgumentError", problem.what());
+    error = wire::own_error("ArgumentError", problem.what());
   }
+  if (errand) errand->error = std::move(error);
+  if (!errand) call->call->fail(error);
 }
 
 void finish(tw_call* call, const tw_value* result) noexcept {
-  if (call->call) call->call->finish(result && !call->stream ? *result : detail::nil_view());
+  if (call->errand) {
+    if (result && result->kind <= TW_STRING) call->errand->answer = detail::to_value(*result);
+  } else if (!call->laps) {
+    call->call->finish(result && !call->stream ? *result : detail::nil_view());
+  }
 }
 
 void fail(tw_call* call, const tw_error* error) noexcept {
   if (call->call) {
+    if (call->laps) call->failed = true;
     if (!call->call->ended()) call->call->fail(error_frame(error, call->call));
-  } else if (call->loading->error.is_nil()) {
-    call->loading->error = error_frame(error, nullptr);
+  } else if (call->errand->error.is_nil()) {
+    call->errand->error = error_frame(error, call->errand->within);
   }
 }
 
@@ -178,21 +197,40 @@ void check(const tw_value* type, const tw_value* value, tw_reply reply) noexcept
   reply.done(reply.self, nullptr, &view);
 }
 
-constexpr tw_host host_functions{TW_PLUGIN_ABI,  define,        finish,   fail,  emit,
-                                 stop_requested, call_function, describe, check, context_of};
+const char* plugin_name(tw_call* call) noexcept {
+  return call->errand && call->errand->loading ? call->errand->loading->name.c_str() : "";
+}
+
+const tw_caller* running_caller() noexcept { return lend_caller(the_server->caller(running_here)); }
+
+int is_timed(tw_call* call) noexcept { return call->laps != nullptr; }
+
+constexpr tw_host host_functions{
+    TW_PLUGIN_ABI,  define,        finish,  fail,       emit,        stop_requested,
+    call_function,  describe,      check,   context_of, plugin_name, define_instrument,
+    running_caller, on_disconnect, changes, change,     is_timed,    next_lap};
 
 }  // namespace
 
-std::vector<std::unique_ptr<Function>> functions_of(const tw_plugin& plugin, Server& server) {
-  if (!the_server) the_server = &server;
-  tw_call::Loading loading{plugin.name};
-  tw_call call{.loading = &loading};
+[[gnu::noinline]] Value run_errand(tw_call::Errand errand,
+                                   const std::function<void(tw_call*)>& body) {
+  tw_call call{.errand = &errand};
+  Call* const outer = std::exchange(running_here, errand.within);
   {
     const ThrowScope scope(__builtin_frame_address(0));
-    plugin.load(&host_functions, &call);
+    body(&call);
   }
-  if (!loading.error.is_nil()) throw wire::Failure(std::move(loading.error));
-  return std::move(loading.functions);
+  running_here = outer;
+  if (!errand.error.is_nil()) throw wire::Failure(std::move(errand.error));
+  return std::move(errand.answer);
+}
+
+void define_plugin(const tw_plugin& plugin, const std::string& name, const std::string& origin,
+                   std::shared_ptr<void> lease, Server& server, Table& table) {
+  if (!the_server) the_server = &server;
+  tw_call::Loading loading{name, origin, table, std::move(lease)};
+  run_errand({.loading = &loading},
+             [&plugin](tw_call* call) { plugin.load(&host_functions, call); });
 }
 
 }  // namespace tracewire::host

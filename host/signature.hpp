@@ -39,7 +39,7 @@ private:
 // One declared type, for choosing among a union's options.
 class Type {
 public:
-  explicit Type(const Value& description);
+  explicit Type(const Value& description, std::string_view own_tag = {});
   // `exactly`: without an int for a float, a list for a tuple, a string for an enum, and the like.
   [[nodiscard]] bool fits(const tw_value& value, bool exactly) const;
 

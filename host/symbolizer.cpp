@@ -46,6 +46,25 @@ Origin origin_of_place(const Place& place) {
   return standard ? Origin::standard : Origin::user;
 }
 
+std::string line_of(std::istream& lines, std::int64_t line) {
+  std::string text;
+  for (; line > 0; --line)
+    if (!std::getline(lines, text)) return {};
+  if (text.ends_with('\r')) text.pop_back();
+  if (text.size() > most_source_line_bytes)
+    text.replace(most_source_line_bytes, text.size(), "...");
+  return wire::valid_utf8(text);
+}
+
+// Puts the copy's real folder into `place`, and gives its line as it was when it was compiled.
+std::string source_in_copy(const ModuleCopy& copy, Place& place) {
+  if (place.file.starts_with(std::string(ModuleCopy::folder) + "/"))
+    place.file.replace(0, ModuleCopy::folder.size(), copy.path.substr(0, copy.path.rfind('/')));
+  if (place.file != copy.path) return source_line(place.file, place.line);
+  std::istringstream lines{std::string(copy.source)};
+  return line_of(lines, place.line);
+}
+
 struct OwnProcess {
   std::mutex mutex;
   Symbolizer symbolizer;
@@ -90,6 +109,13 @@ void Symbolizer::pin(const std::string& real_path) {
   files_.try_emplace(real_path, real_path, true);
 }
 
+void Symbolizer::set_copy(const ModuleCopy& copy) {
+  const std::string mapped =
+      "/memfd:" + ModuleCopy::name(copy.serial) + std::string(deleted_suffix);
+  copies_.insert_or_assign(mapped, copy);
+  files_.erase(mapped);
+}
+
 const Symbolizer::Mapping* Symbolizer::mapping_at(std::uintptr_t pc) const {
   for (const Mapping& mapping : mappings_)
     if (pc >= mapping.start && pc < mapping.end) return &mapping;
@@ -105,7 +131,13 @@ std::vector<NativeFrame> Symbolizer::look_up(std::uintptr_t pc) {
   frame.offset = pc - mapping->start + mapping->offset;
   frame.origin = mapping->path == program_ ? Origin::program : origin_of_module(mapping->path);
   if (frame.origin == Origin::program) return {frame};
-  if (frame.module.ends_with(deleted_suffix)) {
+  const auto known = copies_.find(mapping->path);
+  const ModuleCopy* const copy = known == copies_.end() ? nullptr : &known->second;
+  if (copy) {
+    frame.module = copy->path;
+    if (!files_.contains(mapping->path))
+      files_.try_emplace(mapping->path, frame.module, std::string(copy->library));
+  } else if (frame.module.ends_with(deleted_suffix)) {
     // What has the file's name now is another file, whose lines would be wrong.
     const std::string path = frame.module.substr(0, frame.module.size() - deleted_suffix.size());
     if (!files_.contains(path)) return {frame};
@@ -113,15 +145,17 @@ std::vector<NativeFrame> Symbolizer::look_up(std::uintptr_t pc) {
   }
   // The system's debug files are large, and say little about a handler.
   const bool of_user = frame.origin == Origin::user;
-  ElfFile& file = files_.try_emplace(frame.module, frame.module, of_user).first->second;
+  ElfFile& file =
+      files_.try_emplace(copy ? mapping->path : frame.module, frame.module, of_user).first->second;
   frame.offset = file.address_at(frame.offset);
   frame.build_id = file.build_id();
   std::vector<NativeFrame> frames;
   for (Place& place : file.places(frame.offset)) {
     frame.place = std::move(place);
     if (of_user) frame.origin = origin_of_place(frame.place);
-    frame.source =
-        frame.origin == Origin::glue ? "" : source_line(frame.place.file, frame.place.line);
+    frame.source = frame.origin == Origin::glue ? ""
+                   : copy                       ? source_in_copy(*copy, frame.place)
+                                                : source_line(frame.place.file, frame.place.line);
     frames.push_back(frame);
   }
   return frames;
@@ -145,6 +179,11 @@ std::vector<NativeFrame> Symbolizer::frames(std::span<const RawFrame> newest_fir
 void pin_own_module(const std::string& real_path) {
   const std::lock_guard lock(own_process().mutex);
   own_process().symbolizer.pin(real_path);
+}
+
+void set_own_copy(const ModuleCopy& copy) {
+  const std::lock_guard lock(own_process().mutex);
+  own_process().symbolizer.set_copy(copy);
 }
 
 std::vector<NativeFrame> own_frames(std::span<const RawFrame> newest_first) {
@@ -216,13 +255,7 @@ std::string source_line(const std::string& file, std::int64_t line) {
   std::error_code no_file;  // The size of anything but a regular file is an error.
   if (line <= 0 || std::filesystem::file_size(file, no_file) > most_source_file_bytes) return {};
   std::ifstream lines(file);
-  std::string text;
-  for (; line > 0; --line)
-    if (!std::getline(lines, text)) return {};
-  if (text.ends_with('\r')) text.pop_back();
-  if (text.size() > most_source_line_bytes)
-    text.replace(most_source_line_bytes, text.size(), "...");
-  return wire::valid_utf8(text);
+  return line_of(lines, line);
 }
 
 }  // namespace tracewire::host

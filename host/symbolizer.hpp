@@ -35,6 +35,18 @@ struct NativeFrame {
   std::uint32_t call = 0;
 };
 
+// A module that runs from a copy in memory (host/image.hpp).
+struct ModuleCopy {
+  // What a module that was compiled here has for its folder, so that the library fits any folder.
+  static constexpr std::string_view folder = "/tracewire-module";
+  static std::string name(std::uint64_t serial) { return "module-" + std::to_string(serial); }
+
+  std::uint64_t serial;
+  std::string_view path;
+  std::string_view source;  // The text of `path`, if it was compiled here.
+  std::string_view library;
+};
+
 // One thread at a time.
 class Symbolizer {
 public:
@@ -43,6 +55,8 @@ public:
   [[nodiscard]] bool knows(std::uintptr_t pc) const { return cache_.contains(pc); }
   // Opens a module now, so that it can still be read once its file has been replaced.
   void pin(const std::string& real_path);
+  // Its views must last until the same serial is set again.
+  void set_copy(const ModuleCopy& copy);
   void forget_addresses() { cache_.clear(); }
 
   // Oldest first, with inlined functions as frames of their own.
@@ -61,11 +75,13 @@ private:
   std::vector<Mapping> mappings_;
   std::string program_;
   std::map<std::string, ElfFile> files_;
+  std::map<std::string, ModuleCopy> copies_;  // By the path in the map.
   std::unordered_map<std::uintptr_t, std::vector<NativeFrame>> cache_;
 };
 
 // The same for this process, from any thread.
 void pin_own_module(const std::string& real_path);
+void set_own_copy(const ModuleCopy& copy);
 std::vector<NativeFrame> own_frames(std::span<const RawFrame> newest_first);
 
 // Of one call's frames, the user's. With `library_tail`, also the library functions that the last

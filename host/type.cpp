@@ -260,9 +260,11 @@ bool Type::Node::fits(const tw_value& value, bool exactly) const {
   return false;
 }
 
-Type::Type(const Value& description) {
+Type::Type(const Value& description, std::string_view own_tag) {
   try {
-    node_ = std::make_shared<Node>(description);
+    auto node = std::make_shared<Node>(description);
+    node->admit(own_tag);
+    node_ = std::move(node);
   } catch (const std::invalid_argument& problem) {
     throw wire::Failure(wire::own_error("ArgumentError", problem.what()));
   }

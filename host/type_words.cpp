@@ -229,11 +229,7 @@ std::string Type::Node::mismatch(const tw_value& value) const {
     const std::span<const Value> names(values.data(), values.size() / 2);
     return refusal(fmt::format("{} ({})", name, joined(names, ", ", literal_text)), value);
   }
-  if (kind == Kind::object) {
-    const bool namesake = value.kind == TW_OBJECT && name == value.as.object->type;
-    return refusal("a ref to an object of the type " + name, value) +
-           (namesake ? " that another plugin, or an earlier build of this one, made" : "");
-  }
+  if (kind == Kind::object) return refusal("an object of the type " + name, value);
   if (!resembles(*this, value)) return refusal(text(false), value);
   switch (kind) {
     case Kind::integer:

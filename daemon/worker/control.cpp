@@ -48,8 +48,9 @@ Value stacks(Worker& worker, bool native) {
   }
   Value::List described;
   for (const auto& call : calls)
-    described.emplace_back(
-        Value::Map{{"name", call->function().traits.name}, {"traceback", call->frames(native)}});
+    described.emplace_back(Value::Map{{"id", call->id()},
+                                      {"name", call->function().traits.name},
+                                      {"traceback", call->frames(native)}});
   return described;
 }
 

@@ -22,7 +22,11 @@ std::unique_ptr<host::Runtime> start_runtime([[maybe_unused]] const Value& servi
 #ifdef TRACEWIRE_WITH_PYTHON
   return pyhost::start_python({service["package"].text(), service["venv"].text()}, server);
 #else
-  throw wire::Failure(wire::own_error("Crashed", "this worker was built without Python"));
+  throw wire::Failure(Value::Map{
+      {"kind", "ImportError"},
+      {"message", "this tracewired was built without Python, so it loads only .so and .cpp files"},
+      {"bases", Value::List{"Exception", "BaseException"}},
+      {"id", wire::new_error_id()}});
 #endif
 }
 
@@ -54,7 +58,7 @@ int main() {
 
   for (int fd = daemon::calls_fd; fd < daemon::inherited_fds; ++fd) fcntl(fd, F_SETFD, FD_CLOEXEC);
   pthread_atfork(nullptr, nullptr, [] {
-    if (worker::Worker::forked.exchange(true)) return;
+    if (worker::Scheduler::forked.exchange(true)) return;
     close(daemon::calls_fd);
     close(daemon::control_fd);
   });

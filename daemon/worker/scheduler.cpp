@@ -1,12 +1,35 @@
 #include "daemon/worker/scheduler.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
+#include <utility>
 
 namespace tracewire::worker {
 
 void Scheduler::post(Job job) {
   jobs_.push_back(std::move(job));
   wake();
+}
+
+void Scheduler::defer(std::function<void()> job) {
+  if (forked) return;
+  const std::scoped_lock lock(deferring_);
+  deferred_.push_back(std::move(job));
+  if (!any_deferred_.exchange(true)) serving_bell_.ring();
+}
+
+void Scheduler::run_deferred() {
+  while (any_deferred_) {
+    std::unique_lock lock(deferring_);
+    std::vector<std::function<void()>> due = std::exchange(deferred_, {});
+    any_deferred_ = false;
+    lock.unlock();
+    for (auto& job : due) {
+      std::exchange(job, {})();
+      if (forked) _exit(0);
+    }
+  }
 }
 
 void Scheduler::wake() {
@@ -51,6 +74,7 @@ void Scheduler::run_until(Lock& lock, const std::function<bool()>& done, const v
   const bool serving = on_serving_thread();
   const bool was_busy = serving && std::exchange(busy_, false);
   while (!done()) {
+    if (!owner && any_deferred_) jobs_.push_front({Job::When::idle, [this] { run_deferred(); }});
     const auto found = find_job(serving, owner);
     if (found == jobs_.end()) {
       exchange(lock, serving, true);
@@ -71,7 +95,10 @@ void Scheduler::run_until(Lock& lock, const std::function<bool()>& done, const v
 }
 
 void Scheduler::exchange(Lock& lock, bool serving, bool block) {
-  thread_local const Bell bell;
+  const Bell& bell = serving ? serving_bell_ : []() -> const Bell& {
+    thread_local const Bell of_this_thread;
+    return of_this_thread;
+  }();
   std::vector<pollfd> fds;
   fds.reserve(lines_.size() + 1);
   for (const Line& line : lines_) fds.push_back(line.interest());

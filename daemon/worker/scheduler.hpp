@@ -6,6 +6,7 @@
 
 #include <pthread.h>
 
+#include <atomic>
 #include <deque>
 #include <functional>
 #include <list>
@@ -43,6 +44,15 @@ public:
     return pthread_equal(pthread_self(), serving_thread_) != 0;
   }
 
+  // From any thread, with or without the lock, and so from a destructor: runs `job` soon on the
+  // serving thread, between calls.
+  void defer(std::function<void()> job);
+  // On the serving thread, without the lock: runs those now.
+  void run_deferred();
+
+  // In a handler's forked child, which must touch neither the lines, the slate nor the lock.
+  static inline std::atomic<bool> forked = false;
+
   // All that follows needs the lock.
 
   Line& add_line(int fd) { return lines_.emplace_back(fd); }
@@ -73,7 +83,11 @@ private:
   std::list<Line> lines_;
   std::deque<Job> jobs_;
   std::vector<const Bell*> sleepers_;
+  Bell serving_bell_;
   Bell assistant_;
+  std::mutex deferring_;
+  std::vector<std::function<void()>> deferred_;
+  std::atomic<bool> any_deferred_ = false;
   bool busy_ = true;  // The serving thread is in a job, so it neither reads nor writes.
 };
 

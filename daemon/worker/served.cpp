@@ -1,12 +1,11 @@
 #include "daemon/worker/served.hpp"
 
-#include <fmt/core.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cstdio>
 
-#include "daemon/attempt.hpp"
+#include "host/measure.hpp"
 #include "host/stack.hpp"
 
 namespace tracewire::worker {
@@ -16,24 +15,6 @@ constexpr std::size_t most_unread_items = 16;
 constexpr std::size_t most_unread_bytes = std::size_t{1} << 20U;
 
 thread_local Served* current = nullptr;
-
-// A handler's forked child that comes back from the handler must not answer in its parent's place.
-void end_forked_child(int status) {
-  if (!Worker::forked) return;
-  std::fflush(nullptr);
-  _exit(status);
-}
-
-// What the callback itself raised has frames.
-bool caller_is_gone(const Buffer& encoded) {
-  if (encoded.empty()) return false;
-  const Value error = wire::decode_error(encoded.bytes());
-  const std::string& kind = error["kind"].text();
-  return error["traceback"].items().empty() &&
-         (kind == "tracewire.Cancelled" || kind == "tracewire.DeadlineExceeded");
-}
-
-const tw_value no_keywords = detail::items_view(TW_MAP, nullptr, 0);
 
 }  // namespace
 
@@ -77,20 +58,34 @@ private:
   std::uint32_t running_ = 0;
 };
 
-Served::Served(Worker& worker, const host::Function& function, Line& line, wire::Id id,
-               const wire::Options& options)
-    : worker_(worker), function_(function), options_(options), line_(&line), id_(id) {}
+// A handler's forked child that comes back from the handler must not answer in its parent's place.
+void Served::end_forked_child(int status) {
+  if (!Scheduler::forked) return;
+  std::fflush(nullptr);
+  _exit(status);
+}
 
-Served::Served(Worker& worker, const host::Function& function, std::shared_ptr<Served> parent,
-               std::vector<tw_callback> callbacks, const wire::Options& options)
+Served::Served(Worker& worker, FunctionPtr function, CallerPtr caller, Line& line, wire::Id id,
+               const wire::Options& options)
     : worker_(worker),
-      function_(function),
+      code_(std::move(function)),
+      caller_(std::move(caller)),
+      options_(options),
+      line_(&line),
+      id_(id) {}
+
+Served::Served(Worker& worker, FunctionPtr function, CallerPtr caller,
+               std::shared_ptr<Served> parent, std::vector<tw_callback> callbacks,
+               const wire::Options& options)
+    : worker_(worker),
+      code_(std::move(function)),
+      caller_(std::move(caller)),
       options_(options),
       parent_(std::move(parent)),
       parent_callbacks_(std::move(callbacks)) {}
 
 Served::~Served() {
-  if (holding_ && !Worker::forked) worker_.slate.release();
+  if (holding_ && !Scheduler::forked) worker_.slate.release();
 }
 
 Served* Served::on_this_thread() { return current; }
@@ -109,20 +104,38 @@ wire::Options Served::options_for_child() const {
   wire::Options options{.depth = options_.depth + 1, .output = root->options_.output};
   if (root->line_ == &worker_.daemon_line) options.parent = root->id_;
   options.detached = !interruptible;
+  options.trace = options_.trace;
+  options.debug = options_.debug;
+  options.caller = options_.caller;
   return options;
 }
 
 wire::Encoding Served::encoding() const { return {worker_.limits, options_.plain}; }
 
+wire::Encoding Served::result_encoding() {
+  wire::Encoding how = encoding();
+  if (options_.keep) {
+    how.object = [this](const tw_value& value) {
+      return handles_.emplace_back(worker_.guests.keep(caller_, *value.as.object));
+    };
+  }
+  return how;
+}
+
 void Served::start(const Buffer& arguments) {
-  const wire::Decoding how{worker_.limits, [this](std::uint32_t index) { return callback(index); }};
-  const auto bound = daemon::bind_arguments(*this, arguments, how, arguments_);
-  if (!bound) return;
+  if (options_.debug && line_ && !options_.plain) terminal_ = callback(wire::terminal_callback);
+  const wire::Decoding how{
+      worker_.limits, [this](std::uint32_t index) { return callback(index); },
+      [this](std::uint64_t handle, std::string_view /*type*/, wire::Arena& arena) {
+        return arena.hold(worker_.guests.object(caller_, handle)).get();
+      },
+      options_.changed};
+  if (!daemon::attempt(*this, [&] { arguments_ = wire::decode_arguments(arguments, how); })) return;
 
   std::unique_ptr<host::Task> task;
   {
     const Entered entered(*this);
-    host::run_marked(function_, [&] { task = function_.start(shared_from_this(), *bound); });
+    host::run_marked(function_, [&] { task = begin(); });
   }
   if (!task) return;
   const auto lock = worker_.scheduler.lock();
@@ -131,131 +144,66 @@ void Served::start(const Buffer& arguments) {
   schedule();
 }
 
-tw_callback Served::callback(std::uint32_t index) {
-  if (!line_) return parent_callbacks_.at(index);
-  if (options_.plain)
-    throw wire::Failure(wire::own_error("ArgumentError", "passing a callback needs tw.hello"));
-  return {&arguments_callbacks_.emplace_back(Callback{this, index}),
-          [](void* self, const tw_value* args, const tw_value* kwargs, tw_reply reply) {
-            const auto& callback = *static_cast<Callback*>(self);
-            callback.call->call_back(callback.index, *args, *kwargs,
-                                     [&](const tw_value* error, const tw_value* result) {
-                                       reply.done(reply.self, error, result);
-                                     });
-          }};
+std::unique_ptr<host::Task> Served::begin() {
+  if (host::Chain& chain = worker_.catalog.instruments;
+      chain.active() && !function_.traits.name.starts_with("tw.")) {
+    const tw_value* pair = arguments_.root.as.items;
+    auto watch = std::make_unique<host::Chain::Watch>(chain, shared_from_this(), pair[0], pair[1]);
+    if (const Value error = watch->begin(); !error.is_nil()) {
+      fail(error);
+      return nullptr;
+    }
+    const auto lock = worker_.scheduler.lock();
+    watch_ = std::move(watch);
+    watched_ = true;
+  }
+  host::Arguments bound;
+  if (!daemon::attempt(*this, [&] { bound = daemon::bind_document(function_, arguments_); }))
+    return nullptr;
+  if (options_.time.empty()) return function_.start(shared_from_this(), bound);
+
+  const Value timing = host::measure(shared_from_this(), bound, options_.time);
+  end_forked_child(0);
+  wire::Arena arena;
+  if (!ended_) daemon::attempt(*this, [&] { conclude(detail::to_view(timing, arena)); });
+  return nullptr;
 }
 
-void Served::call_back(std::uint32_t index, const tw_value& args, const tw_value& kwargs,
-                       const host::Reply& reply) {
-  const std::string name = "a callback of " + function_.traits.name;
-  wire::Answer answer{};
-  try {
-    if (ended_ || Worker::forked)
-      throw wire::Failure(wire::own_error(
-          "Cancelled", ended_ ? "its call has ended" : "a forked child cannot call it"));
-    std::vector<tw_value> all{detail::int_view(index)};
-    all.insert(all.end(), args.as.items, args.as.items + args.size);
-    Buffer body;
-    try {
-      body = wire::encode_arguments(detail::items_view(TW_LIST, all.data(), all.size()), kwargs,
-                                    encoding());
-    } catch (const wire::Failure&) {
-      wire::encode_arguments(args, kwargs,
-                             encoding());  // Counts the arguments as the handler does.
-      throw;
-    }
-    const bool detached = !function_.traits.interruptible;
-    answer = worker_.send_and_wait(*line_, "tw.callback", std::move(body),
-                                   {.parent = id_, .detached = detached}, {});
-    // A progress report with nobody left to hear it must not cut a flash write short.
-    if (detached && caller_is_gone(answer.error)) answer = {0, {}, Buffer(wire::encoded_nil)};
-  } catch (const wire::Failure& failure) {
-    answer.error = wire::encode_error(wire::prefixed(name + ": ", failure.error()));
-  }
-  worker_.deliver(name, answer, reply);
+std::unique_ptr<host::Chain::Watch> Served::take_watch() {
+  if (!watched_) return nullptr;
+  const auto lock = worker_.scheduler.lock();
+  return std::move(watch_);
 }
 
 void Served::finish(const tw_value& result) {
   end_forked_child(0);
   if (ended_) return;
   daemon::attempt(*this, [&] {
-    const bool stream = function_.traits.stream;
-    if (!stream) function_.signature.check_result(result);
-    if (!options_.stream)
-      return end({0, {}, stream ? collected() : wire::encode_result(result, encoding())});
-    if (!stream) send_item(result, "result");
-    end({0, {}, Buffer(wire::encoded_nil)});
+    if (!function_.traits.stream) function_.signature.check_result(result);
+    conclude(result);
   });
+}
+
+// Encodes first, so that instruments are told of a result that cannot be sent as of any failure.
+void Served::conclude(const tw_value& result) {
+  const bool stream = function_.traits.stream;
+  const wire::Encoding how = result_encoding();
+  Buffer whole = options_.stream ? Buffer(wire::encoded_nil)
+                 : stream        ? collected()
+                                 : wire::encode_result(result, how);
+  whole = changes_.after(std::move(whole), arguments_, how);
+  const Buffer only_item = options_.stream && !stream ? encode_item(result, "result") : Buffer();
+  if (const auto watch = take_watch())
+    if (const Value error = watch->after(result); !error.is_nil()) return fail(error);
+  if (!only_item.empty()) send_item(only_item);
+  end({0, {}, std::move(whole)});
 }
 
 void Served::fail(const tw_value& error) {
   end_forked_child(1);
-  if (!ended_) end({0, wire::encode_error(error), {}});
-}
-
-void Served::emit(const tw_value& item) {
-  end_forked_child(0);
   if (ended_) return;
-  const std::string what = fmt::format("item {}", ++items_);
-  {
-    // Set first: a failure ends the call, and the task must not be destroyed before it unwinds.
-    const auto lock = worker_.scheduler.lock();
-    emitting_ = true;
-  }
-  const bool sent = daemon::attempt(*this, [&] {
-    function_.signature.check_result(item, what);
-    options_.stream ? send_item(item, what) : collect_item(item, what);
-  });
-  const auto lock = worker_.scheduler.lock();
-  emitting_ = item_due_ = false;
-  must_unwind_ = !sent;
-  schedule();
-}
-
-void Served::send_item(const tw_value& item, std::string_view what) {
-  Buffer body;
-  try {
-    body = wire::encode_arguments(detail::items_view(TW_LIST, &item, 1), no_keywords, encoding());
-  } catch (const wire::Failure&) {
-    wire::encode_result(item, encoding(), what);  // Refuses in the words for a result.
-    throw;
-  }
-  worker_.output.settle();
-  const std::size_t bytes = body.size();
-  const auto lock = worker_.scheduler.lock();
-  ++unread_items_;
-  unread_bytes_ += bytes;
-  item_in_chunks_ = bytes > wire::chunk_bytes;
-  worker_.send(*line_, "tw.item", std::move(body), {.parent = id_},
-               {[weak = weak_from_this(), bytes](wire::Answer& answer) {
-                 if (const auto self = weak.lock()) self->acknowledged(bytes, answer.error);
-               }});
-}
-
-void Served::acknowledged(std::size_t bytes, Buffer error) {
-  --unread_items_;
-  unread_bytes_ -= bytes;
-  if (!error.empty() && item_error_.empty()) {
-    item_error_ = std::move(error);
-    request_stop();
-  }
-  if (bytes > wire::chunk_bytes) {
-    item_in_chunks_ = false;
-    if (answer_waits_) send_answer();
-  }
-  schedule();
-}
-
-void Served::collect_item(const tw_value& item, std::string_view what) {
-  collected_.append(wire::encode_result(item, encoding(), what).bytes());
-  if (collected_.size() > worker_.limits.max_message_bytes)
-    throw wire::Failure(wire::limit_error("the items are too many for one list, so use stream()",
-                                          "max_message_bytes", worker_.limits.max_message_bytes));
-}
-
-Buffer Served::collected() {
-  const wire::ByteQueue items = std::exchange(collected_, {});
-  return wire::encode_list(items_, items.bytes());
+  const auto watch = take_watch();
+  end({0, watch ? wire::encode_error(watch->failed(error)) : wire::encode_error(error), {}});
 }
 
 void Served::end(wire::Answer answer) {
@@ -263,6 +211,8 @@ void Served::end(wire::Answer answer) {
   const auto lock = worker_.scheduler.lock();
   if (ended_.exchange(true)) return;
   answer_ = std::move(answer);
+  if (trace_ && parent_)
+    parent_->trace_->add(*trace_, trace_->span(worker_.host(), answer_.error.bytes()));
   if (std::exchange(holding_, false)) worker_.slate.release();
   answer_waits_ = item_in_chunks_;
   schedule();  // First, since its job keeps a call with a task alive.
@@ -273,6 +223,9 @@ void Served::send_answer() {
   answer_waits_ = false;
   wire::Answer answer = take_answer();
   if (!item_error_.empty()) answer.error = item_error_;  // It came first.
+  if (!answer.error.empty()) worker_.guests.drop(handles_);
+  if (trace_)
+    line_->endpoint.notify("tw.span", {id_, trace_->span(worker_.host(), answer.error.bytes())});
   answer.error.empty() ? line_->endpoint.answer(id_, std::move(answer.result))
                        : line_->endpoint.fail(id_, answer.error);
   worker_.scheduler.flush(*line_);
@@ -280,6 +233,7 @@ void Served::send_answer() {
 }
 
 void Served::request_stop() {
+  given_up_ = true;
   if (!function_.traits.interruptible || ended_ || stop_.exchange(true)) return;
   schedule();
   worker_.interrupt_if_asked();
@@ -327,7 +281,7 @@ void Served::step() {
 }
 
 void Served::run(const std::function<void()>& step) {
-  if (Worker::forked) return step();
+  if (Scheduler::forked) return step();
   auto lock = worker_.scheduler.lock();
   if (stepping_ || thread_) {
     lock.unlock();

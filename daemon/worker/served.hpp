@@ -6,6 +6,7 @@
 #include <memory>
 #include <vector>
 
+#include "daemon/attempt.hpp"
 #include "daemon/worker/worker.hpp"
 
 namespace tracewire::worker {
@@ -13,10 +14,10 @@ namespace tracewire::worker {
 class Served final : public host::Call, public std::enable_shared_from_this<Served> {
 public:
   // A call that came over a line.
-  Served(Worker& worker, const host::Function& function, Line& line, wire::Id id,
+  Served(Worker& worker, FunctionPtr function, CallerPtr caller, Line& line, wire::Id id,
          const wire::Options& options);
   // A plain function that a handler in this worker calls on its own stack.
-  Served(Worker& worker, const host::Function& function, std::shared_ptr<Served> parent,
+  Served(Worker& worker, FunctionPtr function, CallerPtr caller, std::shared_ptr<Served> parent,
          std::vector<tw_callback> callbacks, const wire::Options& options);
   Served(const Served&) = delete;
   Served& operator=(const Served&) = delete;
@@ -35,7 +36,15 @@ public:
   void run(const std::function<void()>& step) override;
   [[nodiscard]] bool ended() const override { return ended_; }
   [[nodiscard]] bool stop_requested() const override;
+  [[nodiscard]] bool given_up() const override { return given_up_ || stop_requested(); }
+  [[nodiscard]] CallerPtr caller() const override { return caller_; }
+  [[nodiscard]] bool keeps_objects() const override { return options_.keep; }
+  [[nodiscard]] host::Arguments changed() const override { return arguments_.changed; }
+  void change(std::size_t index, const tw_value& now) override { changes_.set(index, now); }
+  [[nodiscard]] const tw_callback* terminal() override;
 
+  [[nodiscard]] wire::Id id() const { return id_; }
+  [[nodiscard]] Trace* trace() { return trace_.get(); }  // Use it with the lock.
   [[nodiscard]] wire::Options options_for_child() const;
   static Served* on_this_thread();
 
@@ -51,11 +60,18 @@ private:
   };
   enum class Step { none, resume, stop, destroy };
 
+  static void end_forked_child(int status);
+  std::unique_ptr<host::Task> begin();
+  void conclude(const tw_value& result);
+  std::unique_ptr<host::Chain::Watch> take_watch();
+
   tw_callback callback(std::uint32_t index);
   void call_back(std::uint32_t index, const tw_value& args, const tw_value& kwargs,
                  const host::Reply& reply);
   [[nodiscard]] wire::Encoding encoding() const;
-  void send_item(const tw_value& item, std::string_view what);
+  [[nodiscard]] wire::Encoding result_encoding();
+  [[nodiscard]] Buffer encode_item(const tw_value& item, std::string_view what) const;
+  void send_item(Buffer body);
   void collect_item(const tw_value& item, std::string_view what);
   Buffer collected();
   void end(wire::Answer answer);
@@ -70,8 +86,12 @@ private:
   void run_step(const std::function<void()>& step);  // With `stepping_` set.
 
   Worker& worker_;
-  const host::Function& function_;
+  const FunctionPtr code_;
+  const host::Function& function_ = *code_;
+  const CallerPtr caller_;
   const wire::Options options_;
+  const std::unique_ptr<Trace> trace_ =
+      options_.trace ? std::make_unique<Trace>(function_.traits.name) : nullptr;
   Line* const line_ = nullptr;
   const wire::Id id_ = 0;
   const std::shared_ptr<Served> parent_;
@@ -79,6 +99,11 @@ private:
 
   wire::Document arguments_;
   std::list<Callback> arguments_callbacks_;
+  tw_callback terminal_{};
+  daemon::Changes changes_;
+  std::vector<std::uint64_t> handles_;  // Of the objects in its answer.
+  bool watched_ = false;                // By instruments.
+  std::atomic<bool> given_up_ = false;
   std::atomic<bool> ended_ = false;
   std::atomic<bool> stop_ = false;
   bool holding_ = false;
@@ -87,6 +112,7 @@ private:
 
   // With the lock.
   wire::Answer answer_{};
+  std::unique_ptr<host::Chain::Watch> watch_;
   std::optional<pthread_t> thread_;  // While it is on a stack.
   Served* below_ = nullptr;          // The call under it on that stack.
   std::unique_ptr<host::Task> task_;

@@ -4,8 +4,6 @@
 #include <sys/resource.h>
 
 #include "daemon/worker/served.hpp"
-#include "host/loader.hpp"
-#include "host/stack.hpp"
 
 namespace tracewire::worker {
 namespace {
@@ -39,15 +37,17 @@ Worker::Worker(daemon::Slate& slate, RuntimeFactory start_runtime)
     : slate(slate),
       output(slate),
       scheduler([this](Line& line, wire::Event& event) { take(line, event); }),
-      daemon_line(scheduler.add_line(daemon::calls_fd)),
-      start_runtime_(start_runtime) {}
+      catalog(*this, scheduler, start_runtime),
+      daemon_line(scheduler.add_line(daemon::calls_fd)) {}
 
 void Worker::run() {
   auto lock = scheduler.lock();
   scheduler.run_until(
       lock, [this] { return daemon_line.closed() && !slate.held(); }, nullptr);
   lock.unlock();
-  if (runtime_) runtime_->shut_down();
+  guests.leave_all();
+  scheduler.run_deferred();
+  catalog.shut_down();
 }
 
 Value::List Worker::load(const Value& service) {
@@ -61,50 +61,75 @@ Value::List Worker::load(const Value& service) {
   if (service["locals"].is_true()) detail_ = wire::Detail::locals;
   if (service["memory_limit"].integer() > 0) cap_memory(service["memory_limit"].integer());
 
-  for (const Value& path : service["plugins"].items())
-    host::load_plugin(path.text(), *this, table_);
-  if (!service["python"].items().empty()) {
-    runtime_ = start_runtime_(service, *this);
-    host::set_stack_runtime(runtime_.get());
-    const auto lock = scheduler.lock();
-    scheduler.runtime = runtime_.get();
-  }
-  for (const Value& path : service["python"].items()) {
-    try {
-      runtime_->load(path.text(), table_);
-    } catch (const wire::Failure& failure) {
-      Value error = failure.error();
-      Value::List notes = error["notes"].items();
-      notes.emplace_back("while loading " + path.text());
-      error.set("notes", std::move(notes));
-      throw wire::Failure(std::move(error));
-    }
-  }
-  loaded_ = true;
-  return table_.describe();
+  return catalog.load(service, [this](const FunctionPtr& function, const Value& argument) {
+    const Buffer arguments =
+        wire::join_arguments(wire::encode(Value::List{argument}).bytes(), wire::empty_map);
+    const wire::Answer answer = run_here({nullptr, nullptr, function, arguments, {}, {}});
+    if (!answer.error.empty()) throw wire::Failure(wire::decode_error(answer.error.bytes()));
+  });
 }
 
 void Worker::take(Line& line, wire::Event& event) {
   if (auto* incoming = std::get_if<wire::Incoming>(&event))
     return accept(line, std::move(*incoming));
   if (auto* answer = std::get_if<wire::Answer>(&event))
-    if (auto pending = pending_.extract({&line, answer->id})) pending.mapped().answered(*answer);
+    if (auto pending = pending_.extract({&line, answer->id}))
+      take_answer(pending.mapped(), *answer);
+  if (const auto* notification = std::get_if<wire::Notification>(&event))
+    take_notification(line, *notification);
+}
+
+void Worker::take_answer(Pending& pending, wire::Answer& answer) {
+  if (pending.trace) {
+    // The daemon's own functions send no span, and nor does a worker that died.
+    const Value& span = pending.span;
+    pending.parent->trace()->add(
+        *pending.trace, span.is_nil() ? pending.trace->span(host_, answer.error.bytes()) : span);
+  }
+  pending.answered(answer);
+}
+
+void Worker::take_notification(Line& line, const wire::Notification& notification) {
+  Value args;
+  try {
+    args = wire::decode(notification.args);
+  } catch (const wire::Failure&) {
+    return;  // Only a span can come from further away, and the call does without.
+  }
+  const auto number = static_cast<std::uint64_t>(args[0].integer());
+  if (notification.name == "tw.caller") {
+    guests.arrive(number, args[1]);
+  } else if (notification.name == "tw.gone") {
+    guests.leave(number);
+  } else if (notification.name == "tw.span") {
+    const auto found = pending_.find({&line, static_cast<wire::Id>(number)});
+    if (found != pending_.end()) found->second.span = args[1];
+  } else if (notification.name == "tw.drop") {
+    std::vector<std::uint64_t> handles;
+    for (const Value& handle : args.items())
+      handles.push_back(static_cast<std::uint64_t>(handle.integer()));
+    // In its turn, since a call that came before it has yet to look its objects up.
+    scheduler.post({When::idle, [this, handles = std::move(handles)] { guests.drop(handles); }});
+  }
 }
 
 void Worker::accept(Line& line, wire::Incoming incoming) {
-  if (const host::Function* function = loaded_ ? table_.find(incoming.name) : nullptr) {
+  FunctionPtr function = catalog.find(incoming.name);
+  if (!function) function = catalog.own(incoming.name);
+  if (function) {
     const bool plain = !function->traits.async && !function->traits.stream;
     const When when = !incoming.options.reentrant ? When::idle : plain ? When::soon : When::waiting;
-    scheduler.post({when, [this, &line, function, incoming = std::move(incoming)] {
-                      serve(line, *function, incoming);
-                    }});
+    CallerPtr caller = guests.find(incoming.options.caller);
+    scheduler.post(
+        {when, [this, &line, function = std::move(function), caller = std::move(caller),
+                incoming = std::move(incoming)] { serve(line, function, caller, incoming); }});
   } else if (incoming.name == "tw.callback") {
     const auto found = pending_.find({&line, incoming.options.parent.value_or(0)});
     const void* waiter = found == pending_.end() ? nullptr : found->second.waiter;
     scheduler.post({waiter ? When::owner : When::waiting,
                     [this, &line, incoming = std::move(incoming)] { call_back(line, incoming); },
                     waiter, waiter ? found->second.thread : pthread_t{}});
-  } else if (incoming.name == "tw.load" && !loaded_) {
+  } else if (incoming.name == "tw.load" && !catalog.loaded()) {
     scheduler.post({When::idle, [this, &line, incoming = std::move(incoming)] {
                       respond(line, incoming.id, [&] {
                         const Value service = wire::decode(incoming.arguments.bytes())[0][0];
@@ -124,15 +149,17 @@ void Worker::respond(Line& line, wire::Id id, const std::function<wire::Answer()
   } catch (const wire::Failure& failure) {
     answer = failed(failure.error());
   }
-  if (forked) _exit(0);
+  if (Scheduler::forked) _exit(0);
   const auto lock = scheduler.lock();
   answer.error.empty() ? line.endpoint.answer(id, answer.result)
                        : line.endpoint.fail(id, answer.error);
   scheduler.flush(line);
 }
 
-void Worker::serve(Line& line, const host::Function& function, const wire::Incoming& incoming) {
-  const auto call = std::make_shared<Served>(*this, function, line, incoming.id, incoming.options);
+void Worker::serve(Line& line, const FunctionPtr& function, const CallerPtr& caller,
+                   const wire::Incoming& incoming) {
+  const auto call =
+      std::make_shared<Served>(*this, function, caller, line, incoming.id, incoming.options);
   {
     const auto lock = scheduler.lock();
     if (!call->hold() || !slate.start(incoming.id)) return;
@@ -147,10 +174,18 @@ void Worker::call_back(Line& line, const wire::Incoming& incoming) {
     const tw_value& args = document.root.as.items[0];
     auto lock = scheduler.lock();
     const auto found = pending_.find({&line, incoming.options.parent.value_or(0)});
-    if (found == pending_.end() || args.size == 0 || args.as.items[0].kind != TW_INT ||
-        args.as.items[0].as.natural >= found->second.callbacks.size())
+    const tw_callback* chosen = nullptr;
+    std::shared_ptr<Served> parent;  // Whose terminal it may be.
+    if (found != pending_.end() && args.size > 0 && args.as.items[0].kind == TW_INT) {
+      const std::uint64_t index = args.as.items[0].as.natural;
+      parent = found->second.parent;
+      if (index < found->second.callbacks.size())
+        chosen = &found->second.callbacks[static_cast<std::size_t>(index)];
+      if (index == wire::terminal_callback && parent) chosen = parent->terminal();
+    }
+    if (!chosen)
       return failed(wire::own_error("Cancelled", "the call that passed this callback has ended"));
-    const tw_callback callback = found->second.callbacks[args.as.items[0].as.natural];
+    const tw_callback callback = *chosen;
     lock.unlock();
 
     wire::Answer answer{};
@@ -186,14 +221,13 @@ wire::Id Worker::send(Line& line, std::string_view name, Buffer arguments,
 }
 
 wire::Answer Worker::send_and_wait(Line& line, std::string_view name, Buffer arguments,
-                                   const wire::Options& options,
-                                   std::vector<tw_callback> callbacks) {
+                                   const wire::Options& options, Pending pending) {
   output.settle();
   std::optional<wire::Answer> outcome;
   auto lock = scheduler.lock();
-  const wire::Id id = send(
-      line, name, std::move(arguments), options,
-      {[&](wire::Answer& answer) { outcome = std::move(answer); }, std::move(callbacks), &outcome});
+  pending.answered = [&](wire::Answer& answer) { outcome = std::move(answer); };
+  pending.waiter = &outcome;
+  const wire::Id id = send(line, name, std::move(arguments), options, std::move(pending));
   scheduler.run_until(
       lock, [&] { return outcome || line.closed(); }, &outcome);
   pending_.erase({&line, id});
@@ -212,19 +246,43 @@ void Worker::deliver(std::string_view name, const wire::Answer& answer,
   reply(nullptr, &document.root);
 }
 
-Worker::Nested Worker::prepare(host::Call* parent, const tw_value& args, const tw_value& kwargs) {
-  if (forked)
+Worker::Pending Worker::Nested::pending(std::string_view name) {
+  Pending pending{.callbacks = std::move(callbacks)};
+  if (options.trace || options.debug) pending.parent = parent;
+  if (options.trace) pending.trace = std::make_unique<Trace>(std::string(name));
+  return pending;
+}
+
+std::shared_ptr<Served> Worker::parent_for(host::Call* given) {
+  auto* served = static_cast<Served*>(given ? given : running());
+  if (!served) served = innermost;
+  return served ? served->shared_from_this() : nullptr;
+}
+
+CallerPtr Worker::caller(host::Call* parent) {
+  if (!parent) parent = running();
+  if (parent || Scheduler::forked) return parent ? parent->caller() : nullptr;
+  const auto lock = scheduler.lock();
+  return innermost ? innermost->caller() : guests.cleaning_for();
+}
+
+Worker::Nested Worker::prepare(host::Call* parent, std::string_view name, const tw_value& args,
+                               const tw_value& kwargs) {
+  wire::check_name(name);
+  if (Scheduler::forked)
     throw wire::Failure(wire::own_error(
         "Unreachable",
         "a handler's forked child has no line to the daemon; use tracewire.connect"));
   Nested nested;
   {
     const auto lock = scheduler.lock();
-    auto* served = static_cast<Served*>(parent ? parent : running());
-    if (!served) served = innermost;
-    if (served) nested.parent = served->shared_from_this();
+    nested.parent = parent_for(parent);
+    nested.function = catalog.find(name);
   }
+  nested.caller = nested.parent ? nested.parent->caller() : guests.cleaning_for();
   if (nested.parent) nested.options = nested.parent->options_for_child();
+  if (nested.caller && !nested.parent)
+    nested.options.caller = static_cast<std::uint64_t>(nested.caller->description["id"].integer());
   if (nested.options.depth > max_call_depth_)
     throw wire::Failure(
         wire::limit_error("calls are nested too deep", "max_call_depth", max_call_depth_));
@@ -232,27 +290,32 @@ Worker::Nested Worker::prepare(host::Call* parent, const tw_value& args, const t
   return nested;
 }
 
+// It runs on this stack, but from the same bytes, so that it cannot tell who called.
+wire::Answer Worker::run_here(Nested nested) {
+  const auto call = std::make_shared<Served>(*this, std::move(nested.function),
+                                             std::move(nested.caller), std::move(nested.parent),
+                                             std::move(nested.callbacks), nested.options);
+  while (!call->hold()) pause();  // The daemon is about to kill this worker.
+  call->start(nested.arguments);
+  return call->take_answer();
+}
+
 void Worker::call(host::Call* parent, std::string_view name, const tw_value& args,
                   const tw_value& kwargs, const host::Reply& reply) {
   Nested nested;
   try {
-    wire::check_name(name);
-    nested = prepare(parent, args, kwargs);
+    nested = prepare(parent, name, args, kwargs);
   } catch (const wire::Failure& failure) {
     return reply_with(about(name.substr(0, wire::max_name_bytes), failure), reply);
   }
-  const host::Function* function = loaded_ ? table_.find(name) : nullptr;
-  if (function && !function->traits.async && !function->traits.stream) {
-    // It runs on this stack, but from the same bytes, so that it cannot tell who called.
-    const auto call = std::make_shared<Served>(*this, *function, nested.parent,
-                                               std::move(nested.callbacks), nested.options);
-    while (!call->hold()) pause();  // The daemon is about to kill this worker.
-    call->start(nested.arguments);
-    return deliver(name, call->take_answer(), reply);
-  }
+  // A name that the caller may not call goes to the daemon, which refuses it and logs that.
+  const FunctionPtr& function = nested.function;
+  if (function && !function->traits.async && !function->traits.stream &&
+      (!nested.caller || nested.caller->rights.allows(name)))
+    return deliver(name, run_here(std::move(nested)), reply);
   deliver(name,
           send_and_wait(daemon_line, name, std::move(nested.arguments), nested.options,
-                        std::move(nested.callbacks)),
+                        nested.pending(name)),
           reply);
 }
 
@@ -265,12 +328,13 @@ std::function<void()> Worker::call_async(host::Call* parent, std::string_view na
                                     answer = std::move(answer)] { deliver(name, answer, reply); }});
   };
   try {
-    wire::check_name(name);
-    Nested nested = prepare(parent, args, kwargs);
+    Nested nested = prepare(parent, name, args, kwargs);
+    Pending pending = nested.pending(name);
+    pending.answered = std::move(answered);
     output.settle();
     const auto lock = scheduler.lock();
-    const wire::Id id = send(daemon_line, name, std::move(nested.arguments), nested.options,
-                             {std::move(answered), std::move(nested.callbacks)});
+    const wire::Id id =
+        send(daemon_line, name, std::move(nested.arguments), nested.options, std::move(pending));
     return [this, id] {
       const auto lock = scheduler.lock();
       daemon_line.endpoint.cancel(id);
@@ -278,7 +342,7 @@ std::function<void()> Worker::call_async(host::Call* parent, std::string_view na
     };
   } catch (const wire::Failure& failure) {
     wire::Answer answer = failed(about(name.substr(0, wire::max_name_bytes), failure));
-    if (forked) _exit(1);
+    if (Scheduler::forked) _exit(1);
     const auto lock = scheduler.lock();
     answered(answer);  // NOLINT(bugprone-use-after-move): what throws comes before the move.
     return [] {};

@@ -1,23 +1,22 @@
 // daemon/worker/worker.hpp: serves a table of functions on its lines, and makes their nested calls.
 #pragma once
 
-#include <atomic>
 #include <map>
 #include <memory>
 #include <string>
 
 #include "daemon/contract.hpp"
+#include "daemon/worker/catalog.hpp"
+#include "daemon/worker/guests.hpp"
 #include "daemon/worker/output.hpp"
 #include "daemon/worker/scheduler.hpp"
+#include "daemon/worker/trace.hpp"
 #include "host/function.hpp"
 
 namespace tracewire::worker {
 
 class Served;
 using wire::Buffer;
-
-// Starts the interpreter for a service's `tw.load` request, or throws a wire::Failure.
-using RuntimeFactory = std::unique_ptr<host::Runtime> (*)(const Value& service, host::Server&);
 
 class Worker final : public host::Server {
 public:
@@ -33,20 +32,25 @@ public:
   std::function<void()> call_async(host::Call* parent, std::string_view name, const tw_value& args,
                                    const tw_value& kwargs, host::Reply reply) override;
   [[nodiscard]] host::Call* running() const override;
+  [[nodiscard]] CallerPtr caller(host::Call* parent) override;
   void settle_output() override;
 
   // A request that this worker sent. Its members run with the scheduler's lock held.
   struct Pending {
-    std::function<void(wire::Answer&)> answered;
+    std::function<void(wire::Answer&)> answered{};
     std::vector<tw_callback> callbacks{};
     const void* waiter = nullptr;  // The wait in which its callbacks run; null if nobody waits.
     pthread_t thread = pthread_self();
+    // For a nested call with `trace` or `debug`: the call that made it.
+    std::shared_ptr<Served> parent{};
+    std::unique_ptr<Trace> trace{};
+    Value span{};  // From the worker that ran it.
   };
   // Needs the lock.
   wire::Id send(Line& line, std::string_view name, Buffer arguments, const wire::Options& options,
                 Pending pending);
   wire::Answer send_and_wait(Line& line, std::string_view name, Buffer arguments,
-                             const wire::Options& options, std::vector<tw_callback> callbacks);
+                             const wire::Options& options, Pending pending);
   // With the lock: interrupts the serving thread's handler if it has been asked to stop, and says
   // so.
   bool interrupt_if_asked();
@@ -56,6 +60,8 @@ public:
   daemon::Slate& slate;
   Output output;
   Scheduler scheduler;
+  Guests guests{scheduler};
+  Catalog catalog;
   wire::Limits limits;
   // Held while the control thread looks at a task or a thread, so that neither ends under it.
   std::mutex inspection;
@@ -65,30 +71,34 @@ public:
   Served* innermost = nullptr;
   Line& daemon_line;
 
-  // In a handler's forked child, which must touch neither the lines, the slate nor the lock.
-  static inline std::atomic<bool> forked = false;
-
 private:
   struct Nested {
+    // What is to be remembered of it while it is on a line.
+    Pending pending(std::string_view name);
+
     std::shared_ptr<Served> parent;
+    CallerPtr caller;
+    FunctionPtr function;  // If this worker has it.
     Buffer arguments;
     wire::Options options;
     std::vector<tw_callback> callbacks;
   };
-  Nested prepare(host::Call* parent, const tw_value& args, const tw_value& kwargs);
+  std::shared_ptr<Served> parent_for(host::Call* given);  // Needs the lock.
+  Nested prepare(host::Call* parent, std::string_view name, const tw_value& args,
+                 const tw_value& kwargs);
+  wire::Answer run_here(Nested nested);
 
   void take(Line& line, wire::Event& event);
+  void take_answer(Pending& pending, wire::Answer& answer);
+  void take_notification(Line& line, const wire::Notification& notification);
   void accept(Line& line, wire::Incoming incoming);
-  void serve(Line& line, const host::Function& function, const wire::Incoming& incoming);
+  void serve(Line& line, const FunctionPtr& function, const CallerPtr& caller,
+             const wire::Incoming& incoming);
   void call_back(Line& line, const wire::Incoming& incoming);
   Value::List load(const Value& service);
   // Answers with what `body` gives, or with the wire::Failure that it throws.
   void respond(Line& line, wire::Id id, const std::function<wire::Answer()>& body);
 
-  RuntimeFactory start_runtime_;
-  std::unique_ptr<host::Runtime> runtime_;
-  host::Table table_;
-  std::atomic<bool> loaded_ = false;
   std::string host_;
   wire::Detail detail_ = wire::Detail::source;
   std::uint32_t max_call_depth_ = 0;

@@ -135,7 +135,7 @@ def test_a_plugin_that_was_replaced_on_disk_keeps_its_own_lines(serve, tmp_path)
 @pytest.mark.parametrize(
     ("flag", "words"),
     [
-        ("-DABI=99", "it needs version 99 of the plugin ABI, and this tracewire has version 1"),
+        ("-DABI=99", "it needs version 99 of the plugin ABI, and this tracewire has version 2"),
         ("-DBROKEN_BY=absent_function()", "undefined symbol: absent_function"),
         ("-Dtracewire_plugin=other", "it exports no tracewire_plugin()"),
         ("-DBROKEN_BY=host->define(loading, &(tw_function){0})", "a function needs a name"),
@@ -152,7 +152,7 @@ def test_a_file_that_is_no_plugin_for_this_machine_says_why(tmp_path, flag):
     path.write_text("// Source text is no library, whatever its file is called.\n" * 20)
     assert "invalid ELF header" in refusal(path, flag=flag)
     path.write_bytes(good[:18] + bytes([243, 0]) + good[20:])
-    assert "it is built for RISC-V, but this machine is " in refusal(path, flag=flag)
+    assert "it is built for RISC-V, this board is " in refusal(path, flag=flag)
     path.write_bytes(good[:5000])
     assert f"cut short: it has 5000 of its {len(good)} bytes" in refusal(path, flag=flag)
 

@@ -10,9 +10,12 @@
 
 #include <tracewire/convert.hpp>
 #include <tracewire/detail/plugin_errors.hpp>
+#include <tracewire/detail/plugin_instrument.hpp>
+#include <tracewire/detail/plugin_object.hpp>
 #include <tracewire/keyword.hpp>
 
 #include <deque>
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -95,6 +98,52 @@ private:
   tw_call* call_;
 };
 
+// The client for whom a call runs. A copy may be kept, and used on any thread.
+class Caller {
+public:
+  std::uint64_t id = 0;  // Tells one connection from another.
+  std::string name;      // Its token's; empty if it showed none.
+  std::string role;      // `call` or `deploy`.
+  std::string address;
+  std::optional<std::uint32_t> uid;  // On a Unix socket.
+
+  // Runs `clean_up` between calls once the client has left, or when the worker ends in good order.
+  // What it throws goes to the log.
+  void on_disconnect(std::function<void()> clean_up) const {
+    using CleanUp = std::function<void()>;
+    detail::plugin_host->on_disconnect(
+        handle_.get(), new CleanUp(std::move(clean_up)), [](void* self, tw_call* call) noexcept {
+          const std::unique_ptr<CleanUp> once(static_cast<CleanUp*>(self));
+          try {
+            (*once)();
+          } catch (...) {
+            detail::fail_with_current(call);
+          }
+        });
+  }
+
+private:
+  friend Caller caller();
+  explicit Caller(const tw_caller* handle)
+      : handle_(handle, [](const tw_caller* lent) { lent->owner->release(lent->owner); }) {
+    const Value known = detail::to_value(*handle->description);
+    id = static_cast<std::uint64_t>(known["id"].integer());
+    name = known["name"].text();
+    role = known["role"].text();
+    address = known["address"].text();
+    if (!known["uid"].is_nil()) uid = static_cast<std::uint32_t>(known["uid"].integer());
+  }
+
+  std::shared_ptr<const tw_caller> handle_;
+};
+
+// From a handler, one of its threads, a hook or a clean-up. Throws std::logic_error elsewhere.
+inline Caller caller() {
+  const tw_caller* handle = detail::plugin_host ? detail::plugin_host->caller() : nullptr;
+  if (!handle) throw std::logic_error("tracewire::caller works only while a client's call runs");
+  return Caller(handle);
+}
+
 // As parameters: the other positional arguments, and the other keyword arguments.
 template <class T = Value>
 struct Variadic : std::vector<T> {};
@@ -128,6 +177,11 @@ public:
   Definition& interruptible(bool interruptible) {
     flags_ =
         interruptible ? flags_ & ~std::uint32_t{TW_UNINTERRUPTIBLE} : flags_ | TW_UNINTERRUPTIBLE;
+    return *this;
+  }
+  // If true, instruments cannot veto it.
+  Definition& required(bool required = true) {
+    flags_ = required ? flags_ | TW_REQUIRED : flags_ & ~std::uint32_t{TW_REQUIRED};
     return *this;
   }
 
@@ -166,17 +220,28 @@ public:
       definition.signature_.set("returns", Handler::returns());
       describe(definition, Handler::parameters(), {Param(std::forward<Params>(params))...},
                handler->defaults);
-      definition.flags_ = Handler::streams ? TW_STREAM : 0;
+      definition.flags_ = (Handler::streams ? TW_STREAM : 0) | (Handler::repeats ? TW_REPEATS : 0);
       definition.handler_ = handler;
       definition.run_ = Handler::run;
     }
     return definition;
   }
 
+  // Lets a service name the instrument T, which is then made from `arguments`.
+  template <class T, class... Args>
+  void instrument(const std::string& name, Args... arguments) {
+    using Maker = detail::InstrumentMaker<T, Args...>;
+    const auto maker = std::make_shared<Maker>(std::move(arguments)...);
+    instruments_.push_back(maker);
+    const tw_instrument instrument{name.c_str(), maker.get(), Maker::make, Maker::run};
+    detail::plugin_host->define_instrument(loading_, &instrument);
+  }
+
 private:
   template <void (*Define)(Plugin&)>
   friend void detail::load(const tw_host* host, tw_call* loading) noexcept;
-  explicit Plugin(const char* name) : name_(name) {}
+  explicit Plugin(tw_call* loading)
+      : loading_(loading), name_(detail::plugin_host->name(loading)) {}
 
   void describe(Definition& definition, Value::List parameters, const std::vector<Param>& params,
                 detail::Defaults& defaults) const {
@@ -200,19 +265,21 @@ private:
     definition.signature_.set("parameters", std::move(parameters));
   }
 
-  void hand_over(tw_call* loading) const {
+  void hand_over() const {
     for (const Definition& definition : definitions_) {
       detail::Arena arena;
       const tw_value signature = detail::to_view(definition.signature_, arena);
       const tw_function function{
           definition.name_.c_str(), definition.doc_.c_str(),   &signature,
           definition.flags_,        definition.handler_.get(), definition.run_};
-      detail::plugin_host->define(loading, &function);
+      detail::plugin_host->define(loading_, &function);
     }
   }
 
+  tw_call* loading_;
   std::string name_;
   std::deque<Definition> definitions_;
+  std::vector<std::shared_ptr<void>> instruments_;
   Plugin* earlier_ = nullptr;
 };
 
@@ -240,10 +307,10 @@ void detail::load(const tw_host* host, tw_call* loading) noexcept {
   static Plugin* latest = nullptr;
   attach(host);
   try {
-    auto* plugin = new Plugin(tracewire_plugin()->name);
+    auto* plugin = new Plugin(loading);
     plugin->earlier_ = std::exchange(latest, plugin);
     Define(*plugin);
-    plugin->hand_over(loading);
+    plugin->hand_over();
   } catch (...) {
     fail_with_current(loading);
   }

@@ -51,7 +51,10 @@ struct SlotKind {
 template <class T>
 struct Slot : SlotKind<T, true> {
   static constexpr const char* kind = "either";
-  explicit Slot(Source& source) : value(source.read<T>(source.next())) {}
+  explicit Slot(Source& source) : view(source.next()), value(source.read<T>(view)) {}
+  [[nodiscard]] T again() const { return Convert<T>::read(view); }
+  tw_value now(Arena& arena) const { return Convert<T>::write(value, arena); }
+  const tw_value& view;
   T value;
 };
 
@@ -62,6 +65,7 @@ struct Slot<Variadic<T>> : SlotKind<T, true> {
     const tw_value& rest = source.next();
     for (std::size_t i = 0; i < rest.size; ++i) value.push_back(source.read<T>(rest.as.items[i]));
   }
+  tw_value now(Arena& arena) const { return Convert<std::vector<T>>::write(value, arena); }
   Variadic<T> value;
 };
 
@@ -72,6 +76,9 @@ struct Slot<Keywords<T>> : SlotKind<T, true> {
     const tw_value& rest = source.next();
     for (std::size_t i = 0; i < rest.size; ++i)
       value.emplace(text_of(key_at(rest, i)), source.read<T>(value_at(rest, i)));
+  }
+  tw_value now(Arena& arena) const {
+    return Convert<std::map<std::string, T>>::write(value, arena);
   }
   Keywords<T> value;
 };
@@ -85,6 +92,7 @@ struct Slot<StopToken> : SlotKind<void, false> {
     const std::lock_guard lock(link->mutex);
     link->call = nullptr;
   }
+  [[nodiscard]] StopToken again() const { return value; }
   std::shared_ptr<CallLink> link = std::make_shared<CallLink>();
   StopToken value{link};
 };
@@ -98,6 +106,35 @@ struct Slot<Writer<T>> : SlotKind<T, false, true> {
 template <class A>
 using SlotFor = Slot<std::decay_t<A>>;
 
+// Whether a function can change its parameter for the caller to see.
+template <class A>
+inline constexpr bool is_changeable = SlotFor<A>::sent&& std::is_lvalue_reference_v<A> &&
+                                      !std::is_const_v<std::remove_reference_t<A>>;
+
+// Whether one slot can give its parameter many times.
+template <class A, class = void>
+inline constexpr bool is_reusable = std::is_lvalue_reference_v<A>;
+template <class A>
+inline constexpr bool is_reusable<A, std::void_t<decltype(&SlotFor<A>::again)>> = true;
+
+template <class A>
+decltype(auto) reuse(SlotFor<A>& slot) {
+  using T = std::decay_t<A>;
+  if constexpr (std::is_lvalue_reference_v<A>) {
+    return (slot.value);
+  } else if constexpr (std::is_trivially_copy_constructible_v<T>) {
+    return T(slot.value);
+  } else {
+    return slot.again();
+  }
+}
+
+// Makes the compiler assume that `value`, and all other memory, is read and written here.
+template <class T>
+void touch(const T& value) {
+  __asm__ volatile("" : : "r"(std::addressof(value)) : "memory");
+}
+
 template <class F, class Signature>
 struct Handler;
 
@@ -106,6 +143,7 @@ struct Handler<F, std::function<R(A...)>> {
   static constexpr std::size_t sent = (std::size_t{SlotFor<A>::sent} + ... + 0);
   static constexpr std::size_t writers = (std::size_t{SlotFor<A>::streams} + ... + 0);
   static constexpr bool streams = writers > 0;
+  static constexpr bool repeats = !streams && (is_reusable<A> && ...);
 
   explicit Handler(F callable) : function(std::move(callable)) {}
 
@@ -160,16 +198,52 @@ private:
     if constexpr (Index < sizeof...(A)) {
       SlotFor<std::tuple_element_t<Index, std::tuple<A...>>> slot(source);
       run_with<Index + 1>(source, scope, slots..., slot);
-    } else if constexpr (std::is_void_v<R>) {
-      function(std::forward<A>(slots.value)...);
     } else {
-      finish(source.call, scope, function(std::forward<A>(slots.value)...));
+      if constexpr (repeats) {
+        if (plugin_host->timed(source.call)) return repeat(source.call, slots...);
+      }
+      if constexpr (std::is_void_v<R>) {
+        function(std::forward<A>(slots.value)...);
+        if constexpr ((is_changeable<A> || ...)) finish(source.call, scope, nullptr, slots...);
+      } else {
+        finish(source.call, scope, function(std::forward<A>(slots.value)...), slots...);
+      }
     }
   }
 
+  template <class... Slots>
+  void repeat(tw_call* call, [[maybe_unused]] Slots&... slots) {
+    (touch(slots.value), ...);
+    while (std::uint64_t left = plugin_host->lap(call)) {
+      for (; left > 0; --left) {
+        if constexpr (std::is_void_v<R>) {
+          function(reuse<A>(slots)...);
+          touch(*this);
+        } else {
+          touch(function(reuse<A>(slots)...));
+        }
+      }
+    }
+  }
+
+  template <class Parameter>
+  static void give_back([[maybe_unused]] tw_call* call, [[maybe_unused]] Arena& arena,
+                        [[maybe_unused]] const SlotFor<Parameter>& slot, std::size_t& index) {
+    if constexpr (is_changeable<Parameter>) {
+      if (plugin_host->changes(call, index))
+        plugin_host->change(call, index, &arena.hold(slot.now(arena)));
+    }
+    if (SlotFor<Parameter>::sent) ++index;
+  }
+
   // A function of its own, so that a result may point into an argument that was passed by value.
-  template <class Result>
-  static void finish(tw_call* call, CallScope& scope, const Result& result) {
+  template <class Result, class... Slots>
+  static void finish(tw_call* call, CallScope& scope, const Result& result,
+                     [[maybe_unused]] const Slots&... slots) {
+    if constexpr ((is_changeable<A> || ...)) {
+      std::size_t index = 0;
+      (give_back<A>(call, scope.arena(), slots, index), ...);
+    }
     const tw_value view = detail::write(result, scope.arena());
     plugin_host->finish(call, &view);
   }

@@ -1,0 +1,166 @@
+#include "host/image.hpp"
+
+#include <dlfcn.h>
+#include <fmt/core.h>
+#include <link.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "host/refusals.hpp"
+
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+#include <filesystem>
+#include <memory>
+
+namespace tracewire::host {
+namespace {
+
+std::atomic<const Image*> newest_image = nullptr;
+
+// glibc gives these to every initialiser, and the runtimes of Go and Rust rely on it.
+int process_argc = 0;
+char** process_argv = nullptr;
+[[gnu::constructor]] void remember_arguments(int argc, char** argv, char** /*environment*/) {
+  process_argc = argc;
+  process_argv = argv;
+}
+
+// Lets `visit` read and change each whole entry of a table that lies within `file`.
+template <class Entry, class Visit>
+void each_entry(std::string& file, std::uint64_t offset, std::uint64_t bytes, const Visit& visit) {
+  if (offset > file.size() || bytes > file.size() - offset) return;
+  for (char* at = file.data() + offset; bytes >= sizeof(Entry); bytes -= sizeof(Entry)) {
+    Entry entry;
+    std::memcpy(&entry, at, sizeof entry);
+    visit(entry);
+    std::memcpy(at, &entry, sizeof entry);
+    at += sizeof entry;
+  }
+}
+
+bool write_whole(int fd, std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t written = write(fd, bytes.data(), bytes.size());
+    if (written < 0 && errno != EINTR) return false;
+    bytes.remove_prefix(static_cast<std::size_t>(std::max<ssize_t>(written, 0)));
+  }
+  return true;
+}
+
+// dlopen() remembers names and a descriptor's number is used again, so the serial is spelt into the
+// path, in steps that lead nowhere.
+std::string unseen_path(int fd, std::uint64_t serial) {
+  std::string path = "/proc/self/fd/";
+  for (; serial > 0; serial /= 2) path += serial % 2 ? "./" : ".//";
+  return path + std::to_string(fd);
+}
+
+}  // namespace
+
+Image& Image::make(std::string path, std::string library, std::string source) {
+  std::unique_ptr<Image> image(new Image);
+  image->older_ = newest_image;
+  image->serial_ = image->older_ ? image->older_->serial_ + 1 : 1;
+  image->path_ = std::move(path);
+  image->source_ = std::move(source);
+  image->size_ = library.size();
+  image->edit(library);
+
+  const int fd = memfd_create(ModuleCopy::name(image->serial_).c_str(), MFD_CLOEXEC);
+  void* const bytes = fd >= 0 && write_whole(fd, library)
+                          ? mmap(nullptr, library.size(), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0)
+                          : MAP_FAILED;
+  if (bytes == MAP_FAILED) {
+    const std::string why = std::strerror(errno);
+    if (fd >= 0) close(fd);
+    refuse_load(image->path_, "it cannot be copied into memory: " + why);
+  }
+  image->fd_ = fd;
+  image->bytes_ = static_cast<char*>(bytes);
+  set_own_copy(image->copy());
+  newest_image = image.get();
+  return *image.release();
+}
+
+void Image::edit(std::string& library) {
+  ElfW(Ehdr) header{};
+  library.copy(reinterpret_cast<char*>(&header), sizeof header);
+  const auto edit_dynamic = [this](ElfW(Dyn) & entry) {
+    if (entry.d_tag == DT_INIT_ARRAY) initialisers_ = entry.d_un.d_ptr;
+    if (entry.d_tag == DT_INIT_ARRAYSZ)
+      initialiser_count_ = std::exchange(entry.d_un.d_val, 0) / sizeof(ElfW(Addr));
+  };
+  each_entry<ElfW(Phdr)>(
+      library, header.e_phoff, header.e_phnum * sizeof(ElfW(Phdr)), [&](const auto& segment) {
+        if (segment.p_type == PT_DYNAMIC)
+          each_entry<ElfW(Dyn)>(library, segment.p_offset, segment.p_filesz, edit_dynamic);
+        if (segment.p_type != PT_LOAD) return;
+        mapped_bytes_ = std::max<std::size_t>(mapped_bytes_, segment.p_offset + segment.p_filesz);
+        extent_ = std::max<std::uintptr_t>(extent_, segment.p_vaddr + segment.p_memsz);
+      });
+  each_entry<ElfW(Shdr)>(
+      library, header.e_shoff, header.e_shnum * sizeof(ElfW(Shdr)), [&](const auto& section) {
+        if (section.sh_type != SHT_DYNSYM) return;
+        each_entry<ElfW(Sym)>(library, section.sh_offset, section.sh_size, [](auto& symbol) {
+          if (ELF32_ST_BIND(symbol.st_info) == STB_GNU_UNIQUE)
+            symbol.st_info = ELF32_ST_INFO(STB_WEAK, ELF32_ST_TYPE(symbol.st_info));
+        });
+      });
+  const std::string_view mapped = std::string_view(library).substr(0, mapped_bytes_);
+  uses_origin_ = mapped.find("$ORIGIN") != std::string_view::npos ||
+                 mapped.find("${ORIGIN}") != std::string_view::npos;
+}
+
+void* Image::open(std::string& problem) {
+  std::string name = unseen_path(fd_, serial_);
+  // $ORIGIN is the folder in the name that dlopen() is given, so for a moment a link stands there.
+  const std::string link = std::filesystem::path(path_).replace_filename(
+      fmt::format(".tracewire-{}-{}", getpid(), serial_));
+  const bool linked = uses_origin_ && symlink(name.c_str(), link.c_str()) == 0;
+  if (linked) name = link;
+  void* const library = [&]() noexcept {  // What a dependency's initialiser throws is a crash.
+    void* (*volatile const open_library)(const char*, int) = dlopen;
+    return open_library(name.c_str(), RTLD_NOW | RTLD_LOCAL);
+  }();
+  if (!library) problem = dlerror();
+  if (problem.starts_with(name + ": ")) problem.erase(0, name.size() + 2);
+  if (linked) unlink(link.c_str());
+  close(std::exchange(fd_, -1));
+
+  link_map* placed = nullptr;
+  if (library && dlinfo(library, RTLD_DI_LINKMAP, static_cast<void*>(&placed)) == 0) {
+    start_ = placed->l_addr;
+    end_ = placed->l_addr + extent_;
+    return library;
+  }
+  end_ = mapped_bytes_ = 0;
+  return nullptr;
+}
+
+void Image::initialise() const {
+  using Initialiser = void (*)(int, char**, char**);
+  const auto* const initialisers = reinterpret_cast<const Initialiser*>(start_ + initialisers_);
+  for (std::size_t i = 0; i < initialiser_count_; ++i)
+    initialisers[i](process_argc, process_argv, environ);
+}
+
+void Image::retire() {
+  retired_ = true;
+  set_own_copy(copy());
+  const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+  const std::size_t kept = (mapped_bytes_ + page - 1) / page * page;
+  if (kept < size_) madvise(bytes_ + kept, size_ - kept, MADV_REMOVE);
+  munmap(bytes_, size_);
+  std::string().swap(source_);
+}
+
+const Image* Image::newest() noexcept { return newest_image; }
+
+ModuleCopy Image::copy() const noexcept {
+  if (retired_) return {serial_, path_, {}, {}};
+  return {serial_, path_, source_, {bytes_, size_}};
+}
+
+}  // namespace tracewire::host
