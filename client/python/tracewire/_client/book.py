@@ -48,6 +48,7 @@ class Submission(Exchange):
     """Its submitter steps it until the request has left. From then on, the book attends it."""
 
     takes_callbacks = False
+    has_news = True  # It may have nothing to wait for.
     size = 0
     kept: object = None  # With `debug`: where its frames are, should it fail.
     waits_for_socket = True  # An event loop goes on sending by itself.
