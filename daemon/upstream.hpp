@@ -24,7 +24,6 @@ public:
 
   [[nodiscard]] Value status() const;
   [[nodiscard]] const UpstreamSettings& settings() const { return settings_; }
-  [[nodiscard]] const UpstreamSettings& url() const { return settings_; }
   // Takes no more calls, and calls `done` once the open ones are answered.
   void retire(std::function<void()> done);
 

@@ -90,7 +90,16 @@ def refusal_of(url, token):
 def certificate(folder, name, *, signed_by=None, names="IP:127.0.0.1"):
     """Makes NAME.pem and NAME.key: a CA, or a server's certificate that `signed_by` vouches for."""
     pem, key = folder / f"{name}.pem", folder / f"{name}.key"
-    command = ["openssl", "req", "-x509", "-noenc", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"]
+    command = [
+        "openssl",
+        "req",
+        "-x509",
+        "-noenc",
+        "-newkey",
+        "ec",
+        "-pkeyopt",
+        "ec_paramgen_curve:P-256",
+    ]
     command += ["-subj", f"/CN={name}", "-out", pem, "-keyout", key]
     if signed_by:
         command += ["-CA", signed_by, "-CAkey", signed_by.with_suffix(".key")]

@@ -40,7 +40,7 @@ def beyond(role):
 
 @pytest.fixture(scope="module")
 def gateway(site, tmp_path_factory):
-    """A daemon that has `site` as `high/` with the role deploy, and as `low/` with the role call."""
+    """A daemon that has `site` as an upstream three times, once with each of its tokens."""
     folder = tmp_path_factory.mktemp("gateway")
     words = [*DOOR, "--state-dir", folder / "state"]
     for name, token in (("high", site.deploy), ("low", site.call), ("thin", site.narrow)):

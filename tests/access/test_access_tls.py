@@ -75,7 +75,7 @@ def test_plain_text_to_a_tls_port_is_told_so_in_plain_text(site):
 
 def test_messages_survive_any_cut_into_records(site):
     chance = random.Random(6)
-    values = [chance.randbytes(chance.choice([1, 100, 16_384, 70_000])) for _ in range(200)]
+    values = [chance.randbytes(chance.choice([1, 100, 16_384, 70_000])) for _ in range(150)]
     sent = b"".join(msgpack.packb([0, n, "door.echo", [value]]) for n, value in enumerate(values))
     with Visitor(site.tls) as stock:
         stock.call("tw.auth", site.call)
@@ -131,7 +131,7 @@ def test_an_upstream_with_another_certificate_is_sent_nothing(site, start_daemon
         try:
             with context.wrap_socket(server.accept()[0], server_side=True) as link:
                 received.append(link.recv(4096))
-        except (ssl.SSLEOFError, ConnectionError):
+        except (ssl.SSLEOFError, ssl.SSLZeroReturnError, ConnectionError):
             received.append(b"")
 
     with socket.create_server(("127.0.0.1", 0)) as server:

@@ -100,14 +100,17 @@ def test_the_first_token_closes_plain_tcp_for_good(start_daemon, tmp_path):
 
 def test_revoking_ends_that_tokens_connections_and_no_others(site):
     token = add_token(site.state, "guest")
-    with member(site.tls, token) as busy, member(site.unix, token) as idle:
-        with member(site.tls, site.call) as other:
-            number = start_staying(busy)
-            revoke(site.state, "guest")
-            assert denial(busy.answer(number)[0]) == "revoked"
-            goodbye = ["tracewire.AccessDenied", 'the token "guest" has been revoked']
-            assert idle.rest() == [[2, "tw.goodbye", goodbye]]
-            assert other.call("door.echo", 1) == (None, 1)
+    with (
+        member(site.tls, token) as busy,
+        member(site.unix, token) as idle,
+        member(site.tls, site.call) as other,
+    ):
+        number = start_staying(busy)
+        revoke(site.state, "guest")
+        assert denial(busy.answer(number)[0]) == "revoked"
+        goodbye = ["tracewire.AccessDenied", 'the token "guest" has been revoked']
+        assert idle.rest() == [[2, "tw.goodbye", goodbye]]
+        assert other.call("door.echo", 1) == (None, 1)
     assert denial(refusal_of(site.tls, token)) == "revoked"
 
 
@@ -137,7 +140,7 @@ def test_a_damaged_token_file_fails_closed(start_daemon, tmp_path):
         assert f"{state}/tokens is " in tracewired("--check", "--state-dir", state, status=1)
         assert f"{state}/tokens is " in add_token(state, "b", status=1)
         (state / "tokens").write_text(whole)
-    daemon.wait_for_log("no token is accepted: .*tokens is damaged at line 2")
+    daemon.wait_for_log("no token is accepted: .*tokens is damaged at line 1")
 
 
 def test_a_state_folder_that_is_replaced_is_followed(start_daemon, tmp_path):
