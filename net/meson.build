@@ -1,4 +1,8 @@
-net_deps = [wire_dep, tls_dep, dependency('libmd')]
+# Only OpenSSL's headers: tls.cpp loads the library when it is needed.
+net_deps = [
+  wire_dep, dependency('libmd'), cpp.find_library('dl', required: false),
+  tls_dep.partial_dependency(compile_args: true, includes: true),
+]
 net_lib = static_library(
   'net', 'sha256.cpp', tls_dep.found() ? 'tls.cpp' : 'tls_absent.cpp',
   dependencies: net_deps,

@@ -2,9 +2,8 @@
 // system call, and that one is made with MSG_NOSIGNAL.
 #include "net/tls.hpp"
 
+#include <dlfcn.h>
 #include <fmt/core.h>
-#include <openssl/ssl.h>
-#include <openssl/x509v3.h>
 #include <sys/socket.h>
 
 #include <cerrno>
@@ -30,9 +29,25 @@ constexpr std::time_t earliest_true_time = 1704067200;  // 2024; an earlier cloc
   throw TlsError(Kind::setup, fmt::format("cannot {}: {}", what, openssl_reason()));
 }
 
+// Gives why it could not, or nothing.
+std::string load_openssl() {
+  const std::string file = fmt::format("libssl.so.{}", OPENSSL_SHLIB_VERSION);
+  void* const library = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (!library) return dlerror();
+  std::string problem;
+  const auto find = [&]<class Pointer>(Pointer& function, const char* name) {
+    function = reinterpret_cast<Pointer>(dlsym(library, name));
+    if (!function) problem = fmt::format("{} has no {}", file, name);
+  };
+#define TRACEWIRE_FIND_FUNCTION(name) find(name, #name);
+  TRACEWIRE_EACH_OPENSSL_FUNCTION(TRACEWIRE_FIND_FUNCTION)
+#undef TRACEWIRE_FIND_FUNCTION
+  // Its clean-up at exit would pull the library from under a thread that is still reading.
+  if (problem.empty()) OPENSSL_init_ssl(OPENSSL_INIT_NO_ATEXIT, nullptr);
+  return problem;
+}
+
 std::shared_ptr<SSL_CTX> make_context(const SSL_METHOD* method) {
-  // OpenSSL's clean-up at exit would pull the library from under a thread that is still reading.
-  OPENSSL_init_ssl(OPENSSL_INIT_NO_ATEXIT, nullptr);
   ERR_clear_error();
   std::shared_ptr<SSL_CTX> context(SSL_CTX_new(method), SSL_CTX_free);
   if (!context || SSL_CTX_set_min_proto_version(context.get(), TLS1_3_VERSION) != 1)
@@ -177,9 +192,14 @@ struct TlsStream::State {
   bool buffered = false;
 };
 
-void require_tls() {}
+void require_tls() {
+  static const std::string problem = load_openssl();
+  if (!problem.empty())
+    throw TlsError(Kind::setup, "TLS needs OpenSSL, which cannot be loaded: " + problem);
+}
 
 TlsIdentity::TlsIdentity(const std::string& certificate, const std::string& key) {
+  require_tls();
   const auto context = make_context(TLS_server_method());
   // Else an encrypted key makes OpenSSL ask on the terminal.
   SSL_CTX_set_default_passwd_cb(context.get(), [](char*, int, int, void*) { return -1; });
@@ -200,6 +220,7 @@ TlsStream::TlsStream(int socket, const TlsIdentity& identity)
 TlsStream::TlsStream(int socket, const std::string& host, const TlsTrust& trust) {
   if (trust.ca.empty() && trust.fingerprint.empty())
     throw TlsError(Kind::setup, "tls:// needs a token, whose fingerprint identifies the daemon");
+  require_tls();
   const auto context = make_context(TLS_client_method());
   if (!trust.ca.empty() && SSL_CTX_load_verify_file(context.get(), trust.ca.c_str()) != 1)
     cannot("use the CA file " + trust.ca);

@@ -7,8 +7,6 @@
 #include "daemon/access/state.hpp"
 
 #if TRACEWIRE_TLS
-#include <openssl/pem.h>
-
 #include "net/tls_openssl.hpp"
 #endif
 
@@ -104,6 +102,7 @@ std::string own_certificate(const std::string& folder) {
 }  // namespace
 
 net::TlsIdentity identity_to_serve(const Settings& settings) {
+  net::require_tls();
   const std::string& folder = settings.state_dir;
   const std::string copy = folder + "/" + site_certificate_file;
   if (settings.tls_cert.empty()) {
@@ -117,6 +116,7 @@ net::TlsIdentity identity_to_serve(const Settings& settings) {
 }
 
 std::string fingerprint_to_pin(const Settings& settings) {
+  net::require_tls();
   const std::string copy = settings.state_dir + "/" + site_certificate_file;
   const std::string path = !settings.tls_cert.empty()      ? settings.tls_cert
                            : std::filesystem::exists(copy) ? copy

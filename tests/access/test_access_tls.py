@@ -8,6 +8,7 @@ import socket
 import ssl
 import subprocess
 import threading
+from pathlib import Path
 
 import msgpack
 import pytest
@@ -52,6 +53,13 @@ def test_the_certificate_is_made_once_and_is_the_one_in_the_token(start_daemon, 
         assert add_token(tmp_path, "a").endswith(first.fingerprint())
         with Visitor(start_daemon("--state-dir", tmp_path, listen=(TLS,)).url) as second:
             assert second.fingerprint() == first.fingerprint()
+
+
+def test_only_a_daemon_that_speaks_tls_loads_openssl(site, start_daemon):
+    guarded = start_daemon("--state-dir", site.state)
+    with member(guarded.url, site.call):
+        assert "libcrypto" not in Path(f"/proc/{guarded.pid}/maps").read_text()
+    assert "libcrypto" in Path(f"/proc/{site.daemon.pid}/maps").read_text()
 
 
 def test_older_tls_is_refused(site):
