@@ -83,7 +83,7 @@ const Plan* Plans::add(PyObject* source) {
     if (word == its_word) plan.kind = kind;
   plan.labels = value_of(attribute(source, "labels").get());
   if (plan.kind == Kind::one_of)
-    for (const Value& type : plan.labels.items()) plan.options.emplace_back(type);
+    for (const Value& type : plan.labels.items()) plan.options.emplace_back(type, python_tag);
   if (PyRef make = attribute(source, "make"); make.get() != Py_None)
     plan.make.reset(make.release());
   if (PyList_Size(attribute(source, "classes").get()) > 0)

@@ -153,6 +153,10 @@ class _PostMortem(_Debugger):
         super().close()
         self._chain = []
 
+    def trace_dispatch(self, frame: FrameType, event: str, arg: Any) -> Any:
+        """The command `debug` sets this when it ends, but these frames will not run again."""
+        sys.settrace(None)
+
     def get_stack(self, f: object, t: object) -> tuple[Stack, int]:
         stack = self._chain[self._shown][1]
         return stack, len(stack) - 1
@@ -162,8 +166,9 @@ class _PostMortem(_Debugger):
         List the error with its causes, contexts and members, or go to the frames of one."""
         if not arg:
             for number, (error, _) in enumerate(self._chain):
-                first_line = traceback.format_exception_only(type(error), error)[0].strip()
-                self.message(f"{'>' if number == self._shown else ' '} {number:>2} {first_line}")
+                lines = "".join(traceback.format_exception_only(type(error), error)).splitlines()
+                summary = next(line for line in lines if not line.startswith(" "))
+                self.message(f"{'>' if number == self._shown else ' '} {number:>2} {summary}")
         elif not arg.isdecimal() or int(arg) >= len(self._chain):
             self.error(f"expected a number from 0 to {len(self._chain) - 1}")
         elif not self._chain[int(arg)][1]:

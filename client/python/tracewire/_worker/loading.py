@@ -43,8 +43,9 @@ def load(path: str) -> tuple[list[Handler], list[str], list[tuple[str, type]]]:
     loaders.update(its_loaders)
     instruments = [
         (f"{stem}.{name}", value)
-        for name, value in vars(module).items()
-        if issubclass(type(value), type) and hasattr(value, _handlers.INSTRUMENT_MARK)
+        for name, value in [*vars(module).items()]
+        if issubclass(type(value), type)
+        and any(_handlers.INSTRUMENT_MARK in vars(base) for base in value.__mro__)
     ]
     if not (handlers or its_loaders or instruments):
         report(f"{path} serves nothing: no function in it is marked with @tracewire.function")

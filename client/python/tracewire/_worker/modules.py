@@ -6,6 +6,7 @@ imports either. The rest of the workspace's modules stay, and so do their object
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 
@@ -41,6 +42,8 @@ class Attempt:
             self._forget(_outdated(folder, set()))
             return _made_by_loader(name, path, suffix)
 
+        if name in _python_names:
+            gc.collect()  # Or the versions before the last, which are cycles, would pile up.
         _search_first(folder)
         self._forget(_outdated(folder, {name, _python_names.get(name, name)}))
         module = loading.import_path(name, path, sources.UploadLoader)
