@@ -252,10 +252,10 @@ public:
     Outcome outcome;
     {
       const Gil gil;
-      outcome.take(outgoing, invocation, [&](Outgoing& out) {
+      outcome.take(outgoing, invocation, [&](Outgoing&) {
         traits.async ? repeat_coroutine(invocation, arguments, laps)
                      : repeat_plain(invocation, arguments, laps);
-        return out.last_result(*invocation, Py_None);
+        return detail::nil_view();
       });
     }
     if (outcome.failed()) outcome.finish(*call);

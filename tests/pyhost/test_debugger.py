@@ -155,7 +155,7 @@ def test_a_breakpoint_stops_and_steps_in_the_caller_s_terminal(terminal, board):
     assert "--Call--" in terminal.type("step")
     assert "->1.5" in terminal.type("return")
     assert terminal.type("next").endswith("-> sums.append(len(device.label))")
-    terminal.type("sums.append(100)")
+    terminal.type("sums = [*sums, 100]")
     assert "->110.5" in terminal.type("return")
     assert terminal.type("step", "call? ") == "gave 110.5"
     assert_untraced(board)
