@@ -8,6 +8,16 @@
 #include "wire/token.hpp"
 
 namespace tracewire::wire {
+namespace {
+
+constexpr std::size_t max_bodies_announced = 65536;
+
+std::string size_in_words(Side side, std::uint64_t size) {
+  return fmt::format("{} {} bytes", side == Side::request ? "the arguments have" : "the result has",
+                     size);
+}
+
+}  // namespace
 
 void Endpoint::set_limits(const Limits& limits) {
   limits_ = limits;
@@ -34,7 +44,11 @@ std::optional<Event> Endpoint::next() {
     if (auto event = if_complete(*key)) return event;
     after_chunk_ = true;
   }
-  while (const auto bytes = decoder_.next()) {
+  while (true) {
+    if (!ungranted_.empty())
+      if (auto refusal = grant_waiting()) return refusal;
+    const auto bytes = decoder_.next();
+    if (!bytes) break;
     auto event =
         std::visit([this](const auto& message) { return take(message); }, parse_message(*bytes));
     if (event) return event;
@@ -54,7 +68,9 @@ void Endpoint::divert_chunk() {
 }
 
 std::span<char> Endpoint::claim(Receive& receive, std::size_t bytes) {
-  auto& [whole, filled] = receive;
+  auto& [whole, size, filled] = receive;
+  if (whole.arguments.empty())
+    throw Failure(own_error("ProtocolError", "a chunk came before its credit"));
   if (bytes > whole.arguments.size() - filled)
     throw Failure(own_error("ProtocolError", "the chunks are longer than their body's size"));
   return {whole.arguments.data() + std::exchange(filled, filled + bytes), bytes};
@@ -63,54 +79,87 @@ std::span<char> Endpoint::claim(Receive& receive, std::size_t bytes) {
 std::optional<Event> Endpoint::if_complete(std::pair<Side, Id> key) {
   Receive& receive = receives_.at(key);
   if (receive.filled < receive.whole.arguments.size()) return std::nullopt;
-  Incoming done = std::move(receive.whole);
-  receives_.erase(key);
+  Incoming done = receive.whole;
+  stop_receiving(key);
   if (key.first == Side::request) return done;
   return Answer{done.id, {}, std::move(done.arguments)};
 }
 
-// Makes room for a body and grants all of it, or gives the error that says why not.
-Buffer Endpoint::expect(Side side, Incoming whole, std::uint64_t size) {
-  const char* what = side == Side::request ? "the arguments have" : "the result has";
+std::optional<Event> Endpoint::expect(Side side, Incoming whole, std::uint64_t size) {
   if (size == 0) throw Failure(own_error("ProtocolError", "a body has at least one byte"));
-  if (size > limits_.max_body_bytes)
-    return encode_error(limit_error(fmt::format("{} {} bytes", what, size), "max_body_bytes",
-                                    limits_.max_body_bytes));
-  try {
-    whole.arguments = body_buffer(static_cast<std::size_t>(size));
-  } catch (const std::bad_alloc&) {
-    return encode_error(own_error(
-        "LimitExceeded", fmt::format("{} {} bytes, more than there is memory for", what, size)));
-  }
-  write(out_, Credit{side, whole.id, size});
   const std::pair key(side, whole.id);
-  receives_.insert_or_assign(key, Receive{std::move(whole)});
-  return {};
+  stop_receiving(key);
+  if (size > limits_.max_body_bytes)
+    return refuse(key, encode_error(limit_error(size_in_words(side, size), "max_body_bytes",
+                                                limits_.max_body_bytes)));
+  if (receives_.size() >= max_bodies_announced)
+    throw Failure(
+        own_error("ProtocolError",
+                  fmt::format("more than {} bodies are under way at once", max_bodies_announced)));
+  receives_.emplace(key, Receive{std::move(whole), size});
+  ungranted_.push_back(key);
+  return std::nullopt;
+}
+
+// Makes room for each body whose turn has come, and grants all of it.
+std::optional<Event> Endpoint::grant_waiting() {
+  while (!ungranted_.empty()) {
+    const auto key = ungranted_.front();
+    Receive& receive = receives_.at(key);
+    const std::uint64_t size = receive.size;
+    if (granted_bytes_ > 0 && granted_bytes_ + size > limits_.max_body_bytes) break;
+    try {
+      receive.whole.arguments = body_buffer(static_cast<std::size_t>(size));
+    } catch (const std::bad_alloc&) {
+      stop_receiving(key);
+      const std::string words = size_in_words(key.first, size) + ", more than there is memory for";
+      if (auto event = refuse(key, encode_error(own_error("LimitExceeded", words)))) return event;
+      continue;
+    }
+    ungranted_.pop_front();
+    granted_bytes_ += size;
+    write(out_, Credit{key.first, key.second, size});
+  }
+  return std::nullopt;
+}
+
+// A request's sender gets the error, and a result's own caller does.
+std::optional<Event> Endpoint::refuse(std::pair<Side, Id> key, Buffer error) {
+  if (key.first == Side::request) {
+    fail(key.second, error);
+    return std::nullopt;
+  }
+  cancel(key.second);
+  return Answer{key.second, std::move(error), {}};
+}
+
+bool Endpoint::stop_receiving(std::pair<Side, Id> key) {
+  const auto found = receives_.find(key);
+  if (found == receives_.end()) return false;
+  const Buffer& body = found->second.whole.arguments;
+  if (body.empty()) ungranted_.erase(std::find(ungranted_.begin(), ungranted_.end(), key));
+  granted_bytes_ -= body.size();
+  receives_.erase(found);
+  return true;
 }
 
 std::optional<Event> Endpoint::take(const Request& request) {
   Incoming incoming{request.id, std::string(request.name), request.options, {}};
-  if (request.options.size) {
-    const Buffer error = expect(Side::request, std::move(incoming), *request.options.size);
-    if (!error.empty()) fail(request.id, error);
-    return std::nullopt;
-  }
+  if (request.options.size)
+    return expect(Side::request, std::move(incoming), *request.options.size);
   incoming.arguments = join_arguments(request.args, request.kwargs);
   return incoming;
 }
 
 std::optional<Event> Endpoint::take(const Response& response) {
   stop_sending(Side::request, response.id);
-  receives_.erase({Side::result, response.id});
+  stop_receiving({Side::result, response.id});
   if (!response.error.empty()) return Answer{response.id, Buffer(response.error), {}};
   return Answer{response.id, {}, Buffer(response.result)};
 }
 
 std::optional<Event> Endpoint::take(const ResultHead& head) {
-  Buffer error = expect(Side::result, {head.id, {}, {}, {}}, head.size);
-  if (error.empty()) return std::nullopt;
-  cancel(head.id);
-  return Answer{head.id, std::move(error), {}};
+  return expect(Side::result, {head.id, {}, {}, {}}, head.size);
 }
 
 std::optional<Event> Endpoint::take(const Credit& credit) {
@@ -129,7 +178,7 @@ std::optional<Event> Endpoint::take(const Chunk& chunk) {
 
 std::optional<Event> Endpoint::take(const Cancel& cancel) {
   // While a body is on its way, the owner has not seen the call yet, or is done with it.
-  if (receives_.erase({Side::request, cancel.id}) == 0 && !stop_sending(Side::result, cancel.id))
+  if (!stop_receiving({Side::request, cancel.id}) && !stop_sending(Side::result, cancel.id))
     return cancel;
   fail(cancel.id, encode_error(own_error("Cancelled", "the caller gave up during the transfer")));
   return std::nullopt;

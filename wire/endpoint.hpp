@@ -2,7 +2,8 @@
 //
 // Whole requests and answers go in and come out; chunks and credit stay inside. There is no I/O:
 // the owner moves the bytes, and writes what pending() gives after every other call, next()
-// included. One thread at a time.
+// included. One thread at a time. Bodies that come in get memory and credit in turn, for at most
+// `max_body_bytes` in all.
 #pragma once
 
 #include "wire/codec.hpp"
@@ -69,6 +70,7 @@ private:
   };
   struct Receive {
     Incoming whole;  // A result uses only the id and the buffer.
+    std::uint64_t size;
     std::size_t filled = 0;
   };
 
@@ -86,7 +88,10 @@ private:
   void divert_chunk();
   static std::span<char> claim(Receive& receive, std::size_t bytes);
   std::optional<Event> if_complete(std::pair<Side, Id> key);
-  Buffer expect(Side side, Incoming whole, std::uint64_t size);
+  std::optional<Event> expect(Side side, Incoming whole, std::uint64_t size);
+  std::optional<Event> grant_waiting();
+  std::optional<Event> refuse(std::pair<Side, Id> key, Buffer error);
+  bool stop_receiving(std::pair<Side, Id> key);
   bool stop_sending(Side side, Id id);
 
   Limits limits_;
@@ -94,6 +99,8 @@ private:
   Id last_id_ = 0;
   std::list<Send> sends_;
   std::map<std::pair<Side, Id>, Receive> receives_;
+  std::list<std::pair<Side, Id>> ungranted_;  // Those that have no buffer yet, oldest first.
+  std::uint64_t granted_bytes_ = 0;
 
   // The chunk that is being read past the decoder, and the part of its body that it has yet to
   // fill.
