@@ -6,6 +6,7 @@
 #include <cstdio>
 
 #include "wire/error.hpp"
+#include "wire/extension.hpp"
 
 namespace tracewire::sdk {
 namespace {
@@ -13,6 +14,7 @@ namespace {
 // The daemon's DeadlineExceeded has the handler's stack, so it is worth this wait.
 constexpr double grace_seconds = 1;
 constexpr std::size_t envelope_bytes = 96;  // The most that a request adds to its name and values.
+constexpr std::size_t bytes_per_listed_ref = 18;  // In `refs` and in `changes`.
 
 // A callback that this thread is running.
 struct Serving {
@@ -54,22 +56,97 @@ void check_unchunked(const wire::Buffer& body, std::size_t name_bytes, const wir
         "max_message_bytes", limits.max_message_bytes));
 }
 
-wire::Buffer encode_request(Call& call, const detail::Packed& arguments) {
+TransportError lost_with_its_link(const Call& call, const Session& session, std::string_view what) {
+  return TransportError(
+      fmt::format("{}: {} was lost with an earlier connection to {}; the call did not run",
+                  call.name, what, session.url()));
+}
+
+// Notes each ref among the arguments in the call's job.
+class RefNumbers {
+public:
+  RefNumbers(const Session& session, Call& call) : session_(session), call_(call) {}
+
+  std::uint64_t operator()(const tw_value& view) {
+    auto* slot = static_cast<Slot*>(view.as.object->self);
+    if (&slot->session != &session_)
+      throw wire::Refusal{"the ref belongs to another connection; pass its result() instead"};
+    if (slot->link.lock() != call_.link) throw lost_with_its_link(call_, session_, "the ref");
+    if (!call_.job) call_.job = std::make_shared<Job>();
+    auto& uses = call_.job->uses;
+    const auto [place, added] = places_.try_emplace(slot, uses.size());
+    bool& changed = (added ? uses.emplace_back(slot, false) : uses[place->second]).second;
+    if (view.size != 0 && std::exchange(changed, true))
+      throw wire::Refusal{"a ref can be marked as inout only once in a call"};
+    return slot->number;
+  }
+
+private:
+  const Session& session_;
+  Call& call_;
+  std::map<const Slot*, std::size_t> places_;
+};
+
+wire::Buffer encode_request(const Session& session, Call& call, const Request& request) {
   return naming(call, [&] {
     const wire::Limits& limits = call.link->limits();
-    wire::Buffer body = wire::encode_arguments(arguments.args, arguments.kwargs,
-                                               {.limits = limits, .callbacks = &call.callbacks});
-    check_unchunked(body, call.name.size(), limits);
+    RefNumbers numbers(session, call);
+    wire::Buffer body = wire::encode_arguments(
+        request.arguments.args, request.arguments.kwargs,
+        {.limits = limits, .callbacks = &call.callbacks, .ref = std::ref(numbers)});
+    if (request.target && !call.callbacks.empty())
+      throw wire::Failure(wire::own_error(
+          "ArgumentError", "a submitted call takes no callbacks; use call() or call_async()"));
+    const std::size_t refs = call.job ? call.job->uses.size() : 0;
+    check_unchunked(
+        body,
+        call.name.size() + request.site.size() + request.time.size() + refs * bytes_per_listed_ref,
+        limits);
     return body;
   });
 }
 
-std::shared_ptr<Link> link_for(Session& session, std::string_view name, Time deadline) {
-  try {
-    return session.connected(deadline);
-  } catch (const TransportError& error) {
-    throw TransportError(fmt::format("{}: {}; the call did not run", name, error.what()));
+// A daemon whose hello lists no methods would ignore the options that these features need.
+void refuse_if_too_old(const Session& session, const Call& call, const Settings& settings,
+                       const Request& request) {
+  const char* feature = request.target                                ? "refs"
+                        : !request.time.empty()                       ? "time()"
+                        : request.span                                ? "Timing"
+                        : settings.own && call.name != "tw.functions" ? "this call"
+                                                                      : nullptr;
+  if (!feature || !call.link->hello()["methods"].is_nil()) return;
+  throw wire::Failure(wire::own_error(
+      "NoSuchFunction",
+      fmt::format("{}: the daemon at {} is too old for {}; upgrade tracewired there", call.name,
+                  session.url(), feature)));
+}
+
+// All of a call that does not depend on its arguments or the time.
+std::shared_ptr<Call> prepare(Session& session, const Settings& settings, const Request& request,
+                              Time deadline) {
+  auto call = std::make_shared<Call>();
+  call->name = request.name;
+  call->link = link_for(session, request.name, deadline);
+  refuse_if_too_old(session, *call, settings, request);
+  if (settings.home && settings.home->lock() != call->link)
+    throw lost_with_its_link(*call, session, "the module");
+  call->options = {.parent = parent_on(call->link),
+                   .stream = request.stream,
+                   .output = settings.output,
+                   .trace = request.span != nullptr,
+                   .site = request.site,
+                   .time = request.time};
+  call->span = request.span;
+  if (request.patient) call->patience = Call::Patience::some;
+  if (Slot* target = request.target) {
+    if (target->number != 0 && target->link.lock() != call->link)
+      throw lost_with_its_link(*call, session, "the ref");
+    call->patience = Call::Patience::modest;
+    call->job = std::make_shared<Job>();
+    call->job->target = target;
+    call->job->ends_here = request.ends_here;
   }
+  return call;
 }
 
 // A callback's reply, as bytes.
@@ -162,9 +239,9 @@ void Printer::print(int fd, std::string_view bytes) {
 }
 
 Exchange::Exchange(std::shared_ptr<Session> session, const Settings& settings,
-                   std::string_view name, const detail::Packed& arguments, bool stream,
-                   const std::function<void(Call&, Delivery)>& on_end)
+                   const Request& request)
     : session_(std::move(session)), sink_(settings.sink) {
+  const std::string_view name = request.name;
   session_->refuse_if_inherited();
   wire::check_name(name);
   if (settings.cancellation && settings.cancellation->cancelled())
@@ -173,11 +250,8 @@ Exchange::Exchange(std::shared_ptr<Session> session, const Settings& settings,
 
   // The link may be lost while the arguments are encoded. That earns one more try.
   for (int tries = 0; tries < 2; ++tries) {
-    auto call = std::make_shared<Call>();
-    call->name = name;
-    call->link = link_for(*session_, name, deadline);
-    wire::Buffer body = encode_request(*call, arguments);
-    call->options = {.parent = parent_on(call->link), .stream = stream, .output = settings.output};
+    auto call = prepare(*session_, settings, request, deadline);
+    wire::Buffer body = encode_request(*session_, *call, request);
     if (deadline != never) {
       // In whole milliseconds spent, so that an error usually names the caller's own figure.
       const double left = std::chrono::duration<double>(deadline - Clock::now()).count();
@@ -186,8 +260,8 @@ Exchange::Exchange(std::shared_ptr<Session> session, const Settings& settings,
       call->options.timeout = std::max(settings.timeout - spent, 0.0);
       call->give_up = seconds_from_now(std::max(left, 0.0) + grace_seconds);
     }
-    const bool pumped = on_end && !call->interactive();
-    if (pumped) call->on_end = on_end;
+    const bool pumped = request.on_end && (request.target || !call->interactive());
+    if (pumped) call->on_end = request.on_end;
     if (!session_->send(call, std::move(body))) continue;
     if (settings.cancellation) settings.cancellation->watch(session_, call);
     if (!pumped) call_ = std::move(call);
@@ -198,7 +272,9 @@ Exchange::Exchange(std::shared_ptr<Session> session, const Settings& settings,
 }
 
 Exchange::~Exchange() {
-  if (call_ && !concluded_) session_->cancel(*call_);
+  if (!call_ || concluded_ || session_->inherited()) return;
+  session_->cancel(*call_);
+  if (call_->job) session_->ledger().succeed(*call_);  // Only the board knows how it went.
 }
 
 bool Exchange::next(tw_reply reply) {
@@ -220,8 +296,11 @@ bool Exchange::next(tw_reply reply) {
     } else {
       concluded_ = true;
       const auto* answer = std::get_if<wire::Answer>(&delivery);
-      if (call_->options.stream && answer && answer->error.empty()) return false;
-      conclude(*call_, std::move(delivery), reply);
+      if (call_->options.stream && answer && answer->error.empty()) {
+        if (call_->job) session_->ledger().succeed(*call_);
+        return false;
+      }
+      conclude(*session_, *call_, std::move(delivery), reply);
       return true;
     }
   }
@@ -258,24 +337,45 @@ void Exchange::run_callback(Call& owner, wire::Incoming request) {
   session_->answer(owner, request.id, std::move(encoded.result), encoded.error);
 }
 
-void conclude(const Call& call, Delivery ending, tw_reply reply) {
-  if (const auto* lost = std::get_if<TransportError>(&ending))
+void conclude(Session& session, const Call& call, Delivery ending, tw_reply reply) {
+  if (const auto* lost = std::get_if<TransportError>(&ending)) {
+    if (call.job) session.ledger().lose(call, *lost);
     throw TransportError(lost->what(), lost->may_have_run());
+  }
   auto& answer = std::get<wire::Answer>(ending);
   if (!answer.error.empty()) {
+    const Value error = wire::decode_error(answer.error.bytes());
+    if (call.job) session.ledger().fail(call, error);
     // Replied, not thrown, since one throw costs more than the rest of a failing call.
-    return reply_error(wire::decode_error(answer.error.bytes()), reply);
+    return reply_error(error, reply);
   }
+  if (call.job) session.ledger().succeed(call);
   const wire::Document document = naming(call, [&] {
     return wire::decode_result(std::move(answer.result), {.limits = call.link->incoming_limits()});
   });
   reply.done(reply.self, nullptr, &document.root);
 }
 
-void reply_error(const Value& error, tw_reply reply) {
+std::shared_ptr<Link> link_for(Session& session, std::string_view name, Time deadline) {
+  try {
+    return session.connected(deadline);
+  } catch (const TransportError& error) {
+    throw TransportError(fmt::format("{}: {}; the call did not run", name, error.what()));
+  }
+}
+
+Value ask(const std::shared_ptr<Session>& session, const Settings& settings, std::string_view name,
+          const Value::List& args, std::shared_ptr<Link>* link) {
   detail::Arena arena;
-  const tw_value view = detail::to_view(error, arena);
-  reply.done(reply.self, &view, nullptr);
+  const Value list = args;
+  const detail::Packed arguments{detail::to_view(list, arena),
+                                 detail::items_view(TW_MAP, nullptr, 0)};
+  Exchange exchange(session, settings, {.name = name, .arguments = arguments});
+  if (link) *link = exchange.link();
+  Taken taken;
+  exchange.next(taken.reply());
+  if (!taken.error.is_nil()) throw wire::Failure(std::move(taken.error));
+  return std::move(taken.result);
 }
 
 }  // namespace tracewire::sdk

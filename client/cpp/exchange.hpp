@@ -6,6 +6,7 @@
 
 #include <tracewire/keyword.hpp>
 
+#include "client/cpp/frames.hpp"
 #include "client/cpp/session.hpp"
 
 #include <array>
@@ -34,9 +35,26 @@ using OutputSink = std::function<void(int fd, std::string_view bytes)>;
 struct Settings {
   double timeout = std::numeric_limits<double>::infinity();
   bool output = false;
-  bool own = false;                        // See Board::own().
-  std::shared_ptr<const OutputSink> sink;  // Null: this process's own standard streams.
-  std::shared_ptr<Cancellation> cancellation;
+  bool own = false;                          // See Board::own().
+  std::shared_ptr<const OutputSink> sink{};  // Null: this process's own standard streams.
+  std::shared_ptr<Cancellation> cancellation{};
+  // For a module's calls, which cannot go on any other link than the one it was loaded on.
+  std::optional<std::weak_ptr<Link>> home{};
+};
+
+struct Request {
+  std::string_view name;
+  const detail::Packed& arguments;
+  bool stream = false;
+  bool patient = false;  // It waits for room among the calls in flight, as a submitted one does.
+  std::string time{};    // The encoded settings of a timed call.
+  std::shared_ptr<Value> span{};
+  // Set for a submitted call; see Job.
+  Slot* target = nullptr;
+  std::string site{};
+  bool ends_here = false;
+  // If set, a call that is submitted, or has no callbacks and no output, is left to the pump.
+  std::function<void(Call&, Delivery)> on_end{};
 };
 
 // Shows a handler's output on this process's standard streams, with control characters escaped.
@@ -54,15 +72,13 @@ private:
 // To destroy it before its call has ended is to cancel the call.
 class Exchange {
 public:
-  // Encodes the arguments and sends the request. If the call turns out to have no callbacks and no
-  // output, and `on_end` is given, the call is left to the pump: see left_to_pump().
-  Exchange(std::shared_ptr<Session> session, const Settings& settings, std::string_view name,
-           const detail::Packed& arguments, bool stream,
-           const std::function<void(Call&, Delivery)>& on_end = {});
+  // Encodes the arguments and sends the request.
+  Exchange(std::shared_ptr<Session> session, const Settings& settings, const Request& request);
   Exchange(const Exchange&) = delete;
   ~Exchange();
 
   [[nodiscard]] bool left_to_pump() const { return !call_; }
+  [[nodiscard]] const std::shared_ptr<Link>& link() const { return call_->link; }
   // Waits for the result, or for a stream's next item, and replies with it. False at a stream's
   // end.
   bool next(tw_reply reply);
@@ -79,7 +95,12 @@ private:
 };
 
 // Replies with the answer that `ending` brings, or throws its TransportError.
-void conclude(const Call& call, Delivery ending, tw_reply reply);
-void reply_error(const Value& error, tw_reply reply);
+void conclude(Session& session, const Call& call, Delivery ending, tw_reply reply);
+
+// The session's link, for a call of this name.
+std::shared_ptr<Link> link_for(Session& session, std::string_view name, Time deadline);
+// One of the SDK's own calls, whose error is thrown. `link` is set to the one that it went on.
+Value ask(const std::shared_ptr<Session>& session, const Settings& settings, std::string_view name,
+          const Value::List& args, std::shared_ptr<Link>* link = nullptr);
 
 }  // namespace tracewire::sdk

@@ -14,6 +14,11 @@ constexpr std::chrono::milliseconds pump_tick{1000};
 constexpr std::chrono::milliseconds busy_pump_tick{5};  // While each tick finds bytes.
 constexpr std::size_t max_unsent_refusals = 65536;
 constexpr std::string_view closed_reason = "the board was closed";
+constexpr std::int64_t default_calls_in_flight = 16384;
+constexpr std::int64_t default_queued_bytes = std::int64_t{256} << 20U;
+constexpr std::uint64_t most_calls_left_to_others = 64;
+
+thread_local const Session* pumping = nullptr;
 
 // How many forks lie before this process. Cheaper to ask on every call than its id.
 unsigned generation() {
@@ -25,6 +30,15 @@ unsigned generation() {
 void sleep_until(Sleeper& sleeper, std::unique_lock<std::mutex>& lock, Time until) {
   if (until == never) return sleeper.wait(lock);  // NOLINT(bugprone-spuriously-wake-up-functions)
   sleeper.wait_until(lock, until);                // NOLINT(bugprone-spuriously-wake-up-functions)
+}
+
+std::vector<std::shared_ptr<Call>> in_order(
+    const std::unordered_map<wire::Id, std::shared_ptr<Call>>& calls) {
+  std::vector<std::shared_ptr<Call>> all;
+  all.reserve(calls.size());
+  for (const auto& [id, call] : calls) all.push_back(call);
+  std::sort(all.begin(), all.end(), [](const auto& a, const auto& b) { return a->id < b->id; });
+  return all;
 }
 
 }  // namespace
@@ -52,6 +66,9 @@ std::shared_ptr<Link> Session::connected(Time deadline) {
   Lock lock(mutex_);
   // A link that closed while no one was reading must not cost this call.
   if (!reader_) exchange(reads_to_catch_up);
+  if (holds_ > 0 && !closed_ && (!link_ || link_ != held_.lock()))
+    throw TransportError(fmt::format("the reservation was lost with its connection to {}: {}",
+                                     url_text_, last_loss_));
   if (link_) return link_;
 
   deadline = std::min(deadline, seconds_from_now(connect_seconds_));
@@ -88,13 +105,17 @@ std::shared_ptr<Link> Session::connected(Time deadline) {
 }
 
 bool Session::send(const std::shared_ptr<Call>& call, wire::Buffer arguments) {
-  const Lock lock(mutex_);
+  Lock lock(mutex_);
+  call->argument_bytes = arguments.size();
+  if (call->patience != Call::Patience::none) await_room(lock, *call);
   if (call->link != link_) return false;
   const bool unattended = call->options.stream && arguments.size() > wire::chunk_bytes;
   if (call->on_end || call->interactive()) {
     const bool sooner = pumped_.empty() || call->give_up < pumped_.begin()->first;
     rouse_pump(unattended || (call->on_end && sooner));
   }
+  if (call->job) ledger_.open(call);
+  argument_bytes_ += call->argument_bytes;
   call->written_before = link_->bytes_written();
   call->id = link_->endpoint().request(call->name, std::move(arguments), call->options);
   calls_.emplace(call->id, call);
@@ -146,6 +167,45 @@ void Session::cancel(Call& call) {
   abandon(call, wire::own_error("Cancelled", call.name + ": the caller gave up"));
 }
 
+void Session::ask_to_cancel(const Call& call) {
+  const Lock lock(mutex_);
+  if (call.ended) return;
+  link_->endpoint().cancel(call.id);
+  flush();
+}
+
+void Session::notify(const std::weak_ptr<Link>& link, std::string_view name,
+                     const Value::List& args) noexcept {
+  if (inherited()) return;
+  const Lock lock(mutex_);
+  if (!link_ || link_ != link.lock()) return;
+  try {
+    link_->endpoint().notify(name, args);
+    flush();
+    if (link_ && link_->congested()) rouse_pump(true);
+  } catch (const std::exception& error) {
+    if (link_) lose_link(error.what());
+  }
+}
+
+void Session::hold(const std::shared_ptr<Link>& link) {
+  const Lock lock(mutex_);
+  ++holds_;
+  held_ = link;
+}
+
+void Session::let_go() {
+  const Lock lock(mutex_);
+  --holds_;
+}
+
+bool Session::holding() {
+  const Lock lock(mutex_);
+  return holds_ > 0;
+}
+
+bool Session::on_pump() const { return pumping == this; }
+
 void Session::close() {
   if (inherited()) return;
   const Lock lock(mutex_);
@@ -153,6 +213,31 @@ void Session::close() {
   if (link_) lose_link(std::string(closed_reason));
   connect_ended_.notify_all();
   wake(&pump_sleeper_);
+}
+
+bool Session::has_room(const Call& call) const {
+  const Value& limits = call.link->hello()["limits"];
+  auto calls =
+      static_cast<std::uint64_t>(limits["max_calls_in_flight"].integer(default_calls_in_flight));
+  auto bytes = static_cast<std::uint64_t>(limits["max_queued_bytes"].integer(default_queued_bytes));
+  if (call.patience == Call::Patience::modest) {
+    calls -= std::min(calls / 4, most_calls_left_to_others);
+    bytes -= bytes / 4;
+  }
+  return calls_.empty() ||
+         (calls_.size() < calls && argument_bytes_ + call.argument_bytes <= bytes);
+}
+
+// The call's timeout starts only once it is sent.
+void Session::await_room(Lock& lock, Call& call) {
+  if (has_room(call)) return;
+  const Time start = Clock::now();
+  Sleeper sleeper;
+  crowded_.push_back(&sleeper);
+  while (call.link == link_ && !has_room(call)) take_turn(lock, sleeper, never);
+  std::erase(crowded_, &sleeper);
+  hand_over();
+  if (call.give_up != never) call.give_up += Clock::now() - start;
 }
 
 // Waits for something to happen: in poll() if no other thread is, and else for that thread.
@@ -166,14 +251,15 @@ void Session::take_turn(Lock& lock, Sleeper& sleeper, Time until) {
   const std::shared_ptr<Link> link = link_;  // Keeps the descriptor open.
   pollfd fds[] = {{link->fd(), static_cast<short>(POLLIN | (link->congested() ? POLLOUT : 0)), 0},
                   {doorbell_.get(), POLLIN, 0}};
+  const bool buffered = link->buffered();
   reader_ = &sleeper;
   lock.unlock();
-  wait_for(fds, until);
+  wait_for(fds, buffered ? Clock::now() : until);
   eventfd_t rings = 0;
   if (fds[1].revents != 0) eventfd_read(doorbell_.get(), &rings);
   lock.lock();
   reader_ = nullptr;
-  exchange((fds[0].revents & ~POLLOUT) != 0 ? 1 : 0);
+  exchange(buffered || (fds[0].revents & ~POLLOUT) != 0 ? 1 : 0);
 }
 
 // For a thread that stops taking turns: someone else may have to read now.
@@ -200,8 +286,8 @@ bool Session::exchange(int reads) {
         if (auto* answer = std::get_if<wire::Answer>(&*event)) deliver(std::move(*answer));
         if (auto* request = std::get_if<wire::Incoming>(&*event)) deliver(std::move(*request));
         if (const auto* output = std::get_if<wire::Output>(&*event)) deliver(*output);
-        if (const auto* goodbye = std::get_if<wire::Goodbye>(&*event))
-          throw TransportError(reason_of(*goodbye));
+        if (const auto* other = std::get_if<wire::Notification>(&*event)) deliver(*other);
+        if (const auto* goodbye = std::get_if<wire::Goodbye>(&*event)) deliver(*goodbye);
       }
       if (done == reads || !link_->receive()) break;
     }
@@ -226,8 +312,8 @@ void Session::flush() {
 void Session::lose_link(const std::string& reason) {
   const std::shared_ptr<Link> link = std::move(link_);
   last_loss_ = reason;
-  while (!calls_.empty()) {
-    Call& call = *calls_.begin()->second;
+  for (const auto& open : in_order(calls_)) {
+    Call& call = *open;
     const bool may_have_run =
         link->bytes_written() > call.written_before && !link->endpoint().withholds(call.id);
     end(call, TransportError(
@@ -269,8 +355,29 @@ void Session::deliver(const wire::Output& output) {
   wake(found->second->sleeper);
 }
 
+void Session::deliver(const wire::Notification& notification) {
+  if (notification.name != "tw.span") return;
+  const Value args = wire::decode(notification.args);
+  const auto found = calls_.find(static_cast<wire::Id>(args[0].integer()));
+  if (found != calls_.end() && found->second->span) *found->second->span = args[1];
+}
+
+void Session::deliver(const wire::Goodbye& goodbye) {
+  // A revoked token is the reason also for the calls that crossed the goodbye.
+  if (goodbye.kind == "tracewire.AccessDenied") {
+    for (const auto& call : in_order(calls_)) {
+      const Value error =
+          wire::own_error("AccessDenied", call->name + ": " + excerpt(goodbye.message));
+      end(*call, wire::Answer{call->id, wire::encode_error(error), {}});
+    }
+  }
+  throw TransportError(reason_of(goodbye));
+}
+
 void Session::end(Call& call, Delivery ending) {
   call.ended = true;
+  argument_bytes_ -= call.argument_bytes;
+  for (Sleeper* sleeper : crowded_) wake(sleeper);
   call.inbox.add_last(std::move(ending));
   wake(call.sleeper);
   auto entry = calls_.extract(call.id);
@@ -305,6 +412,7 @@ void Session::rouse_pump(bool at_once) {
 }
 
 void Session::pump() {
+  pumping = this;
   Lock lock(mutex_);
   auto tick = pump_tick;
   while (!closed_ || !pumped_ended_.empty()) {
@@ -312,8 +420,10 @@ void Session::pump() {
       hand_over();
       auto ended = std::exchange(pumped_ended_, {});
       lock.unlock();
-      for (const auto& call : ended)
-        std::exchange(call->on_end, nullptr)(*call, call->inbox.take());
+      for (const auto& call : ended) {
+        const auto on_end = std::exchange(call->on_end, nullptr);
+        while (!call->inbox.empty()) on_end(*call, call->inbox.take());
+      }
       ended.clear();
       lock.lock();
     } else if (!pumped_.empty() || (link_ && link_->endpoint().sending())) {

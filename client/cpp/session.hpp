@@ -12,6 +12,7 @@
 
 #include "client/cpp/dial.hpp"
 #include "client/cpp/inbox.hpp"
+#include "client/cpp/ledger.hpp"
 #include "client/cpp/link.hpp"
 #include "client/cpp/threads.hpp"
 
@@ -35,13 +36,20 @@ struct Call {
   double timeout = 0;
   Time give_up = never;          // When to stop waiting for the daemon's own DeadlineExceeded.
   std::shared_ptr<void> ticket;  // Its place in a Cancellation.
-  // If set, no thread waits: the pump calls this with the end, and then destroys it.
+  std::shared_ptr<Job> job;      // Set if it touches refs.
+  std::shared_ptr<Value> span;   // Where to put it, for a call with `trace`.
+  // Whether it waits while the daemon's limits on open calls are reached, and if so whether it
+  // leaves some room for others.
+  enum class Patience { none, some, modest } patience = Patience::none;
+  // If set, no thread waits: once it has ended, the pump calls this with its output and its end,
+  // and then destroys it.
   std::function<void(Call&, Delivery)> on_end;
 
   // The session's.
   wire::Id id = 0;
   bool ended = false;
   std::uint64_t written_before = 0;
+  std::size_t argument_bytes = 0;
   Inbox inbox;
   Sleeper* sleeper = nullptr;
 
@@ -56,6 +64,8 @@ public:
   Session(Dialer dialer, double connect_seconds);
 
   [[nodiscard]] const std::string& url() const { return url_text_; }
+
+  [[nodiscard]] const Dialer& dialer() const { return dialer_; }
 
   // Whether this process is a forked child of the one that made the session, which it must not use.
   [[nodiscard]] bool inherited() const;
@@ -72,13 +82,28 @@ public:
   void answer(const Call& call, wire::Id id, wire::Buffer result, const wire::Buffer& error);
   // Ends the call here and now with Cancelled, and tells the daemon.
   void cancel(Call& call);
+  // Only tells the daemon, whose answer says whether that came in time.
+  void ask_to_cancel(const Call& call);
+  // Does nothing if `link` is lost.
+  void notify(const std::weak_ptr<Link>& link, std::string_view name,
+              const Value::List& args) noexcept;
 
+  // Between these two, the program counts on a reservation made on `link`. So a lost link is not
+  // made anew, and connected() says why.
+  void hold(const std::shared_ptr<Link>& link);
+  void let_go();
+  [[nodiscard]] bool holding();
+
+  [[nodiscard]] bool on_pump() const;
+  Ledger& ledger() { return ledger_; }
   void close();
   Threads& threads() { return threads_; }
 
 private:
   using Lock = std::unique_lock<std::mutex>;
 
+  [[nodiscard]] bool has_room(const Call& call) const;
+  void await_room(Lock& lock, Call& call);
   void take_turn(Lock& lock, Sleeper& sleeper, Time until);
   void hand_over();
   void wake(Sleeper* sleeper);
@@ -89,6 +114,8 @@ private:
   void deliver(wire::Incoming request);
   void deliver(wire::Answer answer);
   void deliver(const wire::Output& output);
+  void deliver(const wire::Notification& notification);
+  void deliver(const wire::Goodbye& goodbye);
   void end(Call& call, Delivery ending);
   void abandon(Call& call, const Value& error);
   void expire(Call& call);
@@ -109,10 +136,15 @@ private:
   std::shared_ptr<Link> link_;
   std::string last_loss_;
   std::unordered_map<wire::Id, std::shared_ptr<Call>> calls_;
+  std::uint64_t argument_bytes_ = 0;  // Of all of them.
   std::size_t unsent_refusals_ = 0;
+  std::size_t holds_ = 0;
+  std::weak_ptr<Link> held_;
+  Ledger ledger_;
 
   Sleeper* reader_ = nullptr;
   std::vector<Sleeper*> sleepers_;
+  std::vector<Sleeper*> crowded_;  // Those that wait for room.
 
   enum class Pump { absent, parked, running };
   Pump pump_state_ = Pump::absent;

@@ -16,6 +16,20 @@ TRACEWIRE_PLUGIN(sdk_native, m) {
     return tracewire::call("sdk_python.scale", 2, tracewire::kw("gain", gain));
   });
 
+  m.def(
+      "add", [](int a, int b) { return a + b; }, "a", "b");
+  m.def("fail", [](const std::string& message) { throw std::invalid_argument(message); });
+  m.def("push", [](std::vector<int>& items, int item) {
+    if (item < 0) throw std::invalid_argument("a negative item");
+    items.push_back(item);
+  });
+  m.def("total", [](const std::map<std::string, std::vector<int>>& groups) {
+    int sum = 0;
+    for (const auto& [name, group] : groups)
+      for (const int item : group) sum += item;
+    return sum;
+  });
+
   static std::function<int(int)> kept;
   m.def("keep_and_apply", [](const std::function<int(int)>& function, int value) {
     kept = function;

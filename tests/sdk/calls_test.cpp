@@ -9,6 +9,7 @@ using namespace tracewire;
 using Catch::Contains;
 using Catch::StartsWith;
 using support::thrown_by;
+using support::written_to;
 
 namespace {
 
@@ -24,23 +25,6 @@ template <class E, class R>
 E error_of(std::future<R>& future) {
   const std::shared_future<R> shared = future.share();
   return thrown_by<E>([&] { shared.get(); });
-}
-
-// What this process writes to `fd` while `work` runs.
-template <class Work>
-std::string written_to(int fd, const Work& work) {
-  int ends[2];
-  REQUIRE(pipe2(ends, O_CLOEXEC) == 0);
-  std::fflush(nullptr);
-  const int saved = dup(fd);
-  dup2(ends[1], fd);
-  work();
-  dup2(saved, fd);
-  for (const int used : {saved, ends[1]}) close(used);
-  std::string text(4096, '\0');
-  text.resize(std::max<ssize_t>(read(ends[0], text.data(), text.size()), 0));
-  close(ends[0]);
-  return text;
 }
 
 }  // namespace

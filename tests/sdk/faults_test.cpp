@@ -325,3 +325,27 @@ TEST_CASE("a registered type is thrown for its kind and for kinds derived from i
     CHECK((detail::frame_of_current() == far));
   }
 }
+
+TEST_CASE("large bodies get memory in turn, however many a server announces") {
+  constexpr std::uint64_t size = 1'200'000'000;  // Two are more than max_body_bytes.
+  List granted;
+  {
+    const ScriptedServer server([&](Peer& peer) {
+      peer.greet();
+      const Value call = peer.receive_id();
+      for (const int id : {1001, 1002, 1003}) peer.send_message({2, "tw.result", List{id, size}});
+      peer.send_message({1, 1001, Map{{"kind", "Gone"}}, nullptr});
+      peer.send_message({1, call, nullptr, "pong"});
+      for (Value credit; !(credit = peer.receive()).is_nil();) granted.push_back(credit[2][1]);
+    });
+    CHECK(connect(server.url).call<std::string>("tw.ping") == "pong");
+  }
+  CHECK(granted == List{1001, 1002});
+
+  const ScriptedServer server(answering([](Peer& peer, const Value&) {
+    for (int id = 1000; id < 1000 + 65537; ++id)
+      peer.send_message({2, "tw.result", List{id, size}});
+  }));
+  CHECK_THAT(thrown_by<TransportError>([&] { connect(server.url).call("tw.ping"); }).what(),
+             Contains("more than 65536 bodies"));
+}

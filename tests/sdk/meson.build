@@ -5,7 +5,8 @@ foreach plugin : test_plugins
 endforeach
 
 sdk_tests = executable(
-  'sdk_tests', 'calls_test.cpp', 'faults_test.cpp', 'values_test.cpp',
+  'sdk_tests', 'calls_test.cpp', 'faults_test.cpp', 'measuring_test.cpp', 'refs_test.cpp',
+  'values_test.cpp',
   dependencies: [catch2_main_dep, sdk_dep, signature_dep],
   override_options: test_options,
 )
@@ -16,6 +17,7 @@ test(
     'TRACEWIRED': tracewired.full_path(),
     'SDK_NATIVE': sdk_native.full_path(),
     'SDK_PYTHON': meson.project_source_root() / 'tests/handlers/sdk_python.py',
+    'SDK_WORK': meson.project_source_root() / 'tests/handlers/sdk_work.py',
   },
   depends: [daemon_programs, sdk_native],
   timeout: 300,

@@ -13,6 +13,8 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <filesystem>
+#include <fstream>
 #include <thread>
 
 #include "wire/endpoint.hpp"
@@ -25,14 +27,15 @@ inline std::string from_meson(const char* name) {
   return value;
 }
 
-// Runs `tracewired` with both test services. Its log goes to ours if it does not end well.
+// Runs `tracewired` with the test handlers and plugin. Its log goes to ours if it does not end
+// well.
 class Daemon {
 public:
   explicit Daemon(const std::string& listen = "tcp://127.0.0.1:0",
                   std::vector<std::string> words = {}) {
-    words.insert(words.begin(),
-                 {from_meson("TRACEWIRED"), "--listen", listen, "--name", "bench1", "--python",
-                  from_meson("SDK_PYTHON"), "--plugin", from_meson("SDK_NATIVE")});
+    words.insert(words.begin(), {from_meson("TRACEWIRED"), "--listen", listen, "--name", "bench1",
+                                 "--python", from_meson("SDK_PYTHON"), "--python",
+                                 from_meson("SDK_WORK"), "--plugin", from_meson("SDK_NATIVE")});
     spawn(words);
     constexpr std::string_view lead = "listening on ";
     while (log_.find('\n', log_.find(lead)) == std::string::npos)
@@ -93,7 +96,7 @@ private:
 };
 
 inline const std::string& shared_url() {
-  static const Daemon daemon;
+  static const Daemon daemon("tcp://127.0.0.1:0", {"--allow-upload"});
   return daemon.url;
 }
 inline tracewire::Board connect() { return tracewire::connect(shared_url()); }
@@ -107,6 +110,43 @@ E thrown_by(const Work& work) {
     return error;
   }
   throw std::logic_error("nothing was thrown");
+}
+
+// A temporary one.
+class Folder {
+public:
+  Folder() : path_(std::filesystem::temp_directory_path() / "tracewire-sdk-XXXXXX") {
+    if (!mkdtemp(path_.data())) throw std::runtime_error("no temporary folder");
+  }
+  Folder(const Folder&) = delete;
+  ~Folder() { std::filesystem::remove_all(path_); }
+
+  // Gives the file's path.
+  [[nodiscard]] std::string write(const std::string& name, const std::string& text) const {
+    std::string path = path_ + '/' + name;
+    std::ofstream(path) << text;
+    return path;
+  }
+
+private:
+  std::string path_;
+};
+
+// What this process writes to `fd` while `work` runs.
+template <class Work>
+std::string written_to(int fd, const Work& work) {
+  int ends[2];
+  REQUIRE(pipe2(ends, O_CLOEXEC) == 0);
+  std::fflush(nullptr);
+  const int saved = dup(fd);
+  dup2(ends[1], fd);
+  work();
+  dup2(saved, fd);
+  for (const int used : {saved, ends[1]}) close(used);
+  std::string text(4096, '\0');
+  text.resize(std::max<ssize_t>(read(ends[0], text.data(), text.size()), 0));
+  close(ends[0]);
+  return text;
 }
 
 // The server's end of one connection.
@@ -128,8 +168,18 @@ public:
 
   // The client's next message, or nil once it has closed.
   tracewire::Value receive() {
+    const std::string_view bytes = receive_raw();
+    return bytes.empty() ? tracewire::Value() : tracewire::wire::decode(bytes);
+  }
+  // Skips what is no request, and does not mind refs.
+  tracewire::Value await_request() {
+    for (std::string_view bytes; !(bytes = receive_raw()).empty();)
+      if (const auto id = tracewire::wire::peek_request_id(bytes)) return *id;
+    return {};
+  }
+  std::string_view receive_raw() {
     while (true) {
-      if (const auto bytes = decoder_.next()) return tracewire::wire::decode(*bytes);
+      if (const auto bytes = decoder_.next()) return *bytes;
       const auto space = decoder_.space();
       const ssize_t count = recv(fd_, space.data(), space.size(), 0);
       if (count <= 0) return {};
@@ -139,6 +189,11 @@ public:
   tracewire::Value receive_id() { return receive()[1]; }
   void greet(const tracewire::Value::Map& limits = {}) {
     const tracewire::Value::Map hello{{"version", 1}, {"limits", limits}};
+    send_message({1, receive_id(), nullptr, hello});
+  }
+  void greet_as_current() {
+    const tracewire::Value::Map hello{{"version", 1},
+                                      {"methods", tracewire::Value::List{"tw.value"}}};
     send_message({1, receive_id(), nullptr, hello});
   }
   void await_close() {

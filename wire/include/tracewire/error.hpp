@@ -23,6 +23,10 @@
 
 namespace tracewire {
 
+namespace detail {
+struct Others;
+}
+
 // One frame of a remote stack. What is unknown is empty or 0; docs/protocol.md defines each field.
 struct Frame {
   std::string file;
@@ -69,6 +73,8 @@ public:
   [[nodiscard]] const RemoteError* cause() const;
   [[nodiscard]] const RemoteError* context() const;
   [[nodiscard]] const std::vector<RemoteError>& members() const;
+  // On the error that Board::wait_all() throws: the later failures that it reports with this one.
+  [[nodiscard]] const std::vector<RemoteError>& others() const;
 
   // `Kind: message`, then the whole trace, safe to print.
   [[nodiscard]] const char* what() const noexcept override;
@@ -76,6 +82,7 @@ public:
   [[nodiscard]] const Value& frame() const;
 
 private:
+  friend struct detail::Others;
   struct Tree;
   struct Parts;
   struct State;

@@ -9,7 +9,11 @@
 
 #include <tracewire/convert.hpp>
 #include <tracewire/detail/calls.hpp>
+#include <tracewire/instruments.hpp>
 #include <tracewire/keyword.hpp>
+#include <tracewire/measuring.hpp>
+#include <tracewire/ref.hpp>
+#include <tracewire/seconds.hpp>
 #include <tracewire/stream.hpp>
 
 #include <chrono>
@@ -22,15 +26,6 @@
 #include <vector>
 
 namespace tracewire {
-
-// A number of seconds, or any std::chrono duration.
-struct Seconds {
-  Seconds(double seconds) : count(seconds) {}
-  template <class Rep, class Period>
-  Seconds(std::chrono::duration<Rep, Period> duration)
-      : count(std::chrono::duration<double>(duration).count()) {}
-  double count;
-};
 
 // Gives up, from any thread, every call that has it among its options: now and from now on. Copies
 // are the same canceller.
@@ -78,12 +73,28 @@ struct FunctionInfo {
   bool interruptible = true;
 };
 
+namespace detail {
+inline std::vector<FunctionInfo> function_infos(const Value::List& descriptions) {
+  std::vector<FunctionInfo> all;
+  all.reserve(descriptions.size());
+  for (const Value& one : descriptions)
+    all.push_back({one["name"].text(), one["signature"].text(), one["doc"].text(),
+                   one["language"].text(), one["parameters"], one["returns"],
+                   one["stream"].is_true(), one["async"].is_true(),
+                   one["interruptible"] != Value(false)});
+  return all;
+}
+
+}  // namespace detail
+
 class Board;
+class Module;
 // Throws std::invalid_argument for a bad URL or time, and TransportError if no daemon answers.
 inline Board connect(std::string_view url, const ConnectOptions& options = {});
 
-// Any number of threads may use one at once. Copies, options() and streams share the connection,
-// which closes with the last of them.
+// Any number of threads may use one at once. Copies, and all that a board gives, share the
+// connection. The last of them to end waits for submitted calls, prints the failures that were
+// never reported to standard error, and closes it.
 class TRACEWIRE_PUBLIC Board {
 public:
   // There is no move, so that no board is ever left empty.
@@ -144,13 +155,89 @@ public:
   }
 
   [[nodiscard]] std::vector<FunctionInfo> functions() const {
-    std::vector<FunctionInfo> all;
-    for (const Value& one : call<Value::List>("tw.functions"))
-      all.push_back({one["name"].text(), one["signature"].text(), one["doc"].text(),
-                     one["language"].text(), one["parameters"], one["returns"],
-                     one["stream"].is_true(), one["async"].is_true(),
-                     one["interruptible"] != Value(false)});
-    return all;
+    return detail::function_infos(own().call<Value::List>("tw.functions"));
+  }
+  // A map of `host`, `architecture`, `cpu`, `memory`, `python` and more.
+  [[nodiscard]] Value info() const { return own().call("tw.info"); }
+
+  // Starts a call whose result stays on the board. It waits only for room among the calls in
+  // flight. The call's failure is thrown later, and names the place from which this was called.
+  template <class... Args>
+  Ref submit(detail::Site name, const Args&... args) const {
+    if constexpr (detail::all_travel<detail::Unnamed<Args>...>()) {
+      detail::Arena arena;
+      detail::Outcome<void> outcome(name.name);
+      auto slot =
+          launch(name.name, name.file, name.line, detail::pack(arena, args...), outcome.reply());
+      outcome.take();
+      return Ref(std::move(slot));
+    } else {
+      std::terminate();
+    }
+  }
+  template <class T>
+  [[nodiscard]] Ref put(const T& value, const char* file = __builtin_FILE(),
+                        int line = __builtin_LINE()) const {
+    return own().submit({"tw.value", file, line}, value);
+  }
+  // Waits for all that has been submitted. Throws the earliest failure that has not been reported,
+  // with the rest as its others().
+  void wait_all() const {
+    detail::Outcome<Value::List> outcome("wait_all");
+    await_all(outcome.reply());
+    if (Value::List failures = outcome.take(); !failures.empty())
+      detail::throw_typed(detail::Others::first_of(std::move(failures)));
+  }
+
+  // Loads an uploaded file or folder into this connection's own worker.
+  Module load_module(std::string_view remote) const;
+
+  // Measures a function on the board. The keywords `number`, `repeat`, `min_repeat_ms`, `warmup`,
+  // `cooldown_ms` and `flush_cache` say how; a function's own of those names go in the map
+  // `kwargs`.
+  template <class... Args>
+  Measurement time(std::string_view name, const Args&... args) const {
+    if constexpr (detail::all_travel<detail::Unnamed<Args>...>()) {
+      detail::Arena arena;
+      detail::Outcome<Value> outcome(name);
+      measure(name, detail::pack(arena, args...), outcome.reply());
+      return detail::summarized(name, outcome.take());
+    } else {
+      std::terminate();
+    }
+  }
+
+  // Waits its turn for sole use of the board. A timeout among the board's options bounds the wait.
+  [[nodiscard]] Reservation reserve(const ReserveOptions& options = {}) const {
+    Value terms = Value::Map{};
+    if (options.label) terms.set("label", *options.label);
+    if (options.limit) terms.set("limit", options.limit->count);
+    if (options.ttl) terms.set("ttl", options.ttl->count);
+    detail::Arena arena;
+    detail::Outcome<void> outcome("tw.reserve");
+    auto lease = take_lease(detail::to_view(terms, arena), outcome.reply());
+    outcome.take();
+    return Reservation(std::move(lease));
+  }
+  // A map of `holder`, `queue` and `calls_waiting`.
+  [[nodiscard]] Value reservation() const { return own().call("tw.reservation"); }
+
+  // Adds instruments to the connection, for as long as the result lives. One that is named is
+  // borrowed, and must last until it has exited; a temporary or a std::shared_ptr is kept.
+  template <class... Instruments>
+  [[nodiscard]] Instrumented instrumented(Instruments&&... added) const {
+    detail::Outcome<void> outcome("instrumented");
+    auto scope = add_instruments({detail::Hooking::of(std::forward<Instruments>(added))...},
+                                 outcome.reply());
+    outcome.take();
+    return Instrumented(std::move(scope));
+  }
+  // The connection's instruments exit, and then these enter.
+  template <class... Instruments>
+  void set_instruments(Instruments&&... all) const {
+    detail::Outcome<void> outcome("set_instruments");
+    replace_instruments({detail::Hooking::of(std::forward<Instruments>(all))...}, outcome.reply());
+    outcome.take();
   }
 
   // Copies a file or folder into the workspace, by default under its base name, and gives its name
@@ -199,6 +286,16 @@ private:
   std::unique_ptr<detail::ItemSource> open_stream(std::string_view name,
                                                   const detail::Packed& arguments,
                                                   tw_reply reply) const;
+  void measure(std::string_view name, const detail::Packed& arguments, tw_reply reply) const;
+  std::shared_ptr<sdk::Slot> launch(std::string_view name, const char* file, int line,
+                                    const detail::Packed& arguments, tw_reply reply) const;
+  void await_all(tw_reply reply) const;
+  // Gives a board that is bound to the link on which the module was loaded.
+  Board load(std::string_view remote, tw_reply reply) const;
+  std::shared_ptr<sdk::Lease> take_lease(const tw_value& options, tw_reply reply) const;
+  std::shared_ptr<sdk::Scope> add_instruments(const detail::HookedList& added,
+                                              tw_reply reply) const;
+  void replace_instruments(const detail::HookedList& all, tw_reply reply) const;
   void send_files(const std::string& local, std::string_view remote, tw_reply reply) const;
   void fetch_files(std::string_view remote, const std::string& local, tw_reply reply) const;
   // For the SDK's own calls: instruments do not see them, and a daemon too old for them is refused.
@@ -225,3 +322,5 @@ inline Board connect(std::string_view url, const ConnectOptions& options) {
 }
 
 }  // namespace tracewire
+
+#include <tracewire/detail/module.hpp>

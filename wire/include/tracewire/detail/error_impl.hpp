@@ -184,15 +184,40 @@ inline Thrower thrower_for(std::string_view kind) {
 }
 
 // Throws the class that stands for the frame's kind or its nearest base, or a plain RemoteError.
-[[noreturn]] inline void throw_error(Value frame) {
-  const RemoteError error(std::move(frame));
+[[noreturn]] inline void throw_typed(const RemoteError& error) {
   if (const Thrower thrower = thrower_for(error.kind())) thrower(error);
   for (const Value& base : error.frame()["bases"].items())
     if (const Thrower thrower = thrower_for(base.text())) thrower(error);
   throw RemoteError(error);
 }
 
+[[noreturn]] inline void throw_error(Value frame) { throw_typed(RemoteError(std::move(frame))); }
+
+// Compiled programs and plugins fix the layout of an error's state, so its others() ride in the
+// deleter of the pointer to that state.
+struct TRACEWIRE_PUBLIC Others {
+  // The first of `frames`, with the rest as its others().
+  static RemoteError first_of(Value::List frames) {
+    RemoteError error(std::move(frames.front()));
+    Others others{error.state_, {}};
+    for (std::size_t i = 1; i < frames.size(); ++i)
+      others.errors.emplace_back(std::move(frames[i]));
+    error.state_ = std::shared_ptr<RemoteError::State>(error.state_.get(), std::move(others));
+    return error;
+  }
+  void operator()(const void*) const {}
+
+  std::shared_ptr<const void> state;
+  std::vector<RemoteError> errors;
+};
+
 }  // namespace detail
+
+inline const std::vector<RemoteError>& RemoteError::others() const {
+  static const std::vector<RemoteError> none;
+  const auto* others = std::get_deleter<detail::Others>(state_);
+  return others ? others->errors : none;
+}
 
 template <class T>
 void register_error(std::string kind) {

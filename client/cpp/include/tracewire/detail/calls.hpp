@@ -9,7 +9,10 @@
 
 namespace tracewire::sdk {
 class Cancellation;
+class Lease;
 struct Handle;
+struct Scope;
+struct Slot;
 }  // namespace tracewire::sdk
 
 namespace tracewire::detail {

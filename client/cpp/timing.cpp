@@ -1,0 +1,260 @@
+// The two instruments that come with the SDK: Timing and CallLog.
+#include <fmt/core.h>
+#include <tracewire/instruments.hpp>
+
+#include <unistd.h>
+
+#include <cmath>
+#include <cstdio>
+#include <queue>
+#include <system_error>
+
+#include "client/cpp/instruments.hpp"
+
+namespace tracewire {
+namespace sdk {
+namespace {
+
+constexpr std::size_t most_spans = 1'000'000;
+constexpr double longest_span_seconds = 1e9;
+
+std::string duration_text(double seconds) {
+  if (seconds >= 1) return fmt::format("{:.2f} s", seconds);
+  if (seconds >= 1e-3) return fmt::format("{:.2f} ms", seconds * 1e3);
+  return fmt::format("{:.1f} us", seconds * 1e6);
+}
+
+// A call, as docs/protocol.md has it. Its text is safe to print.
+struct Span {
+  std::string name;
+  std::string place;
+  std::string error;
+  std::int64_t pid = 0;
+  double start = 0;
+  double seconds = 0;
+  std::uint64_t cut = 0;
+  std::vector<Span> calls{};
+};
+
+Span read_span(const Value& sent, std::size_t& count) {
+  const auto time = [&](std::string_view key) {
+    const double seconds = number_in(sent[key]);
+    return seconds >= 0 ? std::min(seconds, longest_span_seconds) : 0;
+  };
+  ++count;
+  Span span{excerpt(sent["name"].text()),
+            excerpt(sent["host"].text()),
+            excerpt(sent["error"].text()),
+            sent["pid"].integer(),
+            time("start"),
+            time("seconds"),
+            static_cast<std::uint32_t>(sent["cut"].integer())};
+  for (const Value& call : sent["calls"].items()) span.calls.push_back(read_span(call, count));
+  return span;
+}
+
+// Calls of one function, in one place and under one caller, share a row.
+void render_rows(const std::vector<const Span*>& spans, std::size_t depth, std::string& text) {
+  std::map<std::pair<std::string_view, std::string_view>, std::size_t> row_of;
+  std::vector<std::vector<const Span*>> rows;
+  for (const Span* span : spans) {
+    const auto [entry, added] = row_of.try_emplace({span->name, span->place}, rows.size());
+    (added ? rows.emplace_back() : rows[entry->second]).push_back(span);
+  }
+  for (const auto& row : rows) {
+    double total = 0;
+    double own = 0;
+    std::size_t failed = 0;
+    std::uint64_t cut = 0;
+    std::vector<const Span*> below;
+    for (const Span* span : row) {
+      double nested = 0;
+      for (const Span& call : span->calls) nested += below.emplace_back(&call)->seconds;
+      total += span->seconds;
+      own += std::max(span->seconds - nested, 0.0);
+      failed += span->error.empty() ? 0 : 1;
+      cut += span->cut;
+    }
+    text +=
+        fmt::format("{:>7} {:>10} {:>10}  {}{} ({})", row.size(), duration_text(total),
+                    duration_text(own), std::string(2 * depth, ' '), row[0]->name, row[0]->place);
+    if (failed > 0) text += fmt::format(", {} failed", failed);
+    if (cut > 0) text += fmt::format(" [{} nested calls are left out]", cut);
+    text += '\n';
+    render_rows(below, depth + 1, text);
+  }
+}
+
+// Chrome's trace events. Spans on one track must nest, so those that overlap get tracks of their
+// own.
+class TraceWriter {
+public:
+  std::string write(std::vector<const Span*> roots) {
+    std::stable_sort(roots.begin(), roots.end(),
+                     [](const Span* a, const Span* b) { return a->start < b->start; });
+    using Busy = std::pair<double, std::size_t>;  // Until when, and the track.
+    std::priority_queue<Busy, std::vector<Busy>, std::greater<>> busy;
+    for (const Span* root : roots) {
+      const bool reuse = !busy.empty() && busy.top().first <= root->start;
+      const std::size_t track = reuse ? busy.top().second : ++tracks_;
+      if (reuse) busy.pop();
+      busy.emplace(root->start + root->seconds, track);
+      add(*root, root->start, root->start + root->seconds, track);
+    }
+    return "{\"traceEvents\":[" + events_ + "\n]}\n";
+  }
+
+private:
+  static std::string json(std::string_view printable) {
+    std::string text = "\"";
+    for (const char c : printable) {
+      if (c == '"' || c == '\\' || c == '\t') text += '\\';
+      text += c == '\t' ? 't' : c;
+    }
+    return text + '"';
+  }
+
+  void event(const std::string& members) {
+    events_ += (events_.empty() ? "\n{" : ",\n{") + members + '}';
+  }
+
+  // Two boards may have workers with one pid, so processes are numbered anew.
+  std::size_t process_of(const Span& span) {
+    const auto [entry, added] =
+        processes_.try_emplace({span.place, span.pid}, processes_.size() + 1);
+    if (added)
+      event(fmt::format(R"("ph":"M","name":"process_name","pid":{},"args":{{"name":{}}})",
+                        entry->second, json(fmt::format("{}, pid {}", span.place, span.pid))));
+    return entry->second;
+  }
+
+  void add(const Span& span, double start, double end, std::size_t track) {
+    const auto microseconds = [](double seconds) { return std::round(seconds * 1e9) / 1e3; };
+    event(fmt::format(
+        R"("ph":"X","name":{},"pid":{},"tid":{},"ts":{:.3f},"dur":{:.3f},"args":{{{}}})",
+        json(span.name), process_of(span), track, microseconds(start),
+        microseconds(end) - microseconds(start),
+        span.error.empty() ? "" : "\"error\":" + json(span.error)));
+    double free_from = start;
+    for (const Span& call : span.calls) {
+      const double from = std::min(start + call.start, end);
+      const double to = std::min(from + call.seconds, end);
+      const bool overlaps = from < free_from;
+      add(call, from, to, overlaps ? ++tracks_ : track);
+      if (!overlaps) free_from = to;
+    }
+  }
+
+  std::string events_;
+  std::map<std::pair<std::string, std::int64_t>, std::size_t> processes_;
+  std::size_t tracks_ = 0;
+};
+
+class Spans final : public Recorder {
+public:
+  [[nodiscard]] std::string name() const override { return "Timing"; }
+  [[nodiscard]] bool traces() const override { return true; }
+
+  void record(const Record& record) override {
+    std::size_t count = 1;
+    Span root{excerpt(record.name),
+              "client",
+              excerpt(record.error["kind"].text()),
+              getpid(),
+              std::chrono::duration<double>(record.start - made_).count(),
+              record.seconds};
+    if (!record.span.is_nil()) {
+      Span& remote = root.calls.emplace_back(read_span(record.span, count));
+      // The two clocks are unrelated; the best guess is that both ways took equally long.
+      remote.start = std::max(root.seconds - remote.seconds, 0.0) / 2;
+    }
+    const std::lock_guard lock(mutex_);
+    if (count_ + count > most_spans) {
+      ++left_out_;
+    } else {
+      count_ += count;
+      roots_.push_back(std::move(root));
+    }
+  }
+
+  std::string render() {
+    const std::lock_guard lock(mutex_);
+    std::string text = fmt::format("{:>7} {:>10} {:>10}  function\n", "calls", "total", "own");
+    render_rows(roots(), 0, text);
+    if (left_out_ > 0)
+      text +=
+          fmt::format("[{} calls are left out: a Timing keeps {} spans]\n", left_out_, most_spans);
+    return text;
+  }
+
+  std::string trace() {
+    const std::lock_guard lock(mutex_);
+    return TraceWriter().write(roots());
+  }
+
+  void clear() {
+    const std::lock_guard lock(mutex_);
+    roots_.clear();
+    count_ = left_out_ = 0;
+  }
+
+private:
+  [[nodiscard]] std::vector<const Span*> roots() const {
+    std::vector<const Span*> all;
+    all.reserve(roots_.size());
+    for (const Span& root : roots_) all.push_back(&root);
+    return all;
+  }
+
+  const Time made_ = Clock::now();
+  std::mutex mutex_;
+  std::vector<Span> roots_;
+  std::size_t count_ = 0;
+  std::size_t left_out_ = 0;
+};
+
+class Lines final : public Recorder {
+public:
+  explicit Lines(std::function<void(std::string_view)> sink) : sink_(std::move(sink)) {}
+
+  [[nodiscard]] std::string name() const override { return "CallLog"; }
+  [[nodiscard]] bool traces() const override { return false; }
+
+  void record(const Record& record) override {
+    const std::string line = fmt::format(
+        "{}: {} in {}{}", excerpt(record.name), record.error.is_nil() ? "ok" : "failed",
+        duration_text(record.seconds), record.error.is_nil() ? "" : ": " + headline(record.error));
+    const std::lock_guard lock(mutex_);
+    if (sink_) return sink_(line);
+    std::fprintf(stderr, "%s\n", line.c_str());
+  }
+
+private:
+  std::mutex mutex_;
+  std::function<void(std::string_view)> sink_;
+};
+
+}  // namespace
+}  // namespace sdk
+
+Timing::Timing() : state_(std::make_shared<sdk::Spans>()) {}
+
+std::string Timing::render() const { return static_cast<sdk::Spans&>(*state_).render(); }
+
+void Timing::clear() const { static_cast<sdk::Spans&>(*state_).clear(); }
+
+void Timing::export_trace(const std::string& path) const {
+  const std::string text = static_cast<sdk::Spans&>(*state_).trace();
+  std::FILE* file = std::fopen(path.c_str(), "we");
+  const bool written = file && std::fwrite(text.data(), 1, text.size(), file) == text.size();
+  const int number = errno;
+  const bool closed = file && std::fclose(file) == 0;
+  if (!written || !closed)
+    throw std::system_error(written ? errno : number, std::generic_category(),
+                            "cannot write the trace to " + path);
+}
+
+CallLog::CallLog(std::function<void(std::string_view)> sink)
+    : state_(std::make_shared<sdk::Lines>(std::move(sink))) {}
+
+}  // namespace tracewire
