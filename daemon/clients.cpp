@@ -15,7 +15,8 @@ namespace {
 constexpr std::uint64_t spare_fds = 48;
 constexpr std::uint64_t fds_per_worker = 12;  // Twice what it holds, for a reload.
 constexpr std::size_t most_leaving = 16;
-constexpr std::uint64_t most_strangers = 256;
+// One program may well open hundreds of connections before it finishes the first handshake.
+constexpr std::uint64_t most_strangers = 1024;
 
 }  // namespace
 

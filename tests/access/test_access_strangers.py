@@ -91,11 +91,10 @@ def test_only_a_stranger_has_a_deadline(site, start_daemon):
             assert client.call("door.echo", bytes(100_000)) == (None, bytes(100_000))
 
 
-@pytest.mark.parametrize("descriptors", [None, 128])
+@pytest.mark.parametrize("descriptors", [1024, 128])
 def test_a_flood_pushes_out_only_itself(start_daemon, tmp_path, write, descriptors):
     def limit():
-        if descriptors:
-            resource.setrlimit(resource.RLIMIT_NOFILE, (descriptors, descriptors))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (descriptors, descriptors))
 
     token = add_token(tmp_path / "state", "a")
     config = write("c.toml", "state_dir = 'state'\nlimits.max_connections = 3")
@@ -111,6 +110,14 @@ def test_a_flood_pushes_out_only_itself(start_daemon, tmp_path, write, descripto
             assert client.call("tw.ping") == (None, "pong")
         assert "(max_connections)" in refusal_of(daemon.url, token)["message"]
     assert "cannot take a connection" not in daemon.log
+
+
+def test_hundreds_may_connect_before_the_first_shows_its_token(site):
+    with contextlib.ExitStack() as stack:
+        visitors = [stack.enter_context(Visitor(site.tcp)) for _ in range(400)]
+        for visitor in visitors:
+            visitor.request("tw.auth", site.call)
+        assert [visitor.answer(1) for visitor in visitors] == [(None, None)] * 400
 
 
 def test_bad_tokens_are_throttled_and_a_valid_one_still_gets_in(start_daemon, tmp_path):

@@ -1,5 +1,6 @@
 """TLS listeners and upstreams, their certificates, and `tracewired stdio`."""
 
+import asyncio
 import glob
 import os
 import random
@@ -226,3 +227,27 @@ def test_stdio_relays_to_the_socket_until_the_last_answer(start_daemon, tmp_path
     assert msgpack.unpackb(ended.stdout) == [1, 1, None, value]
     said = tracewired("stdio", tmp_path / "absent", status=1)
     assert f"cannot connect to unix://{tmp_path}/absent: No such file" in said
+
+
+def test_a_client_that_reads_late_gets_every_answer(site):
+    """The daemon stops reading in between, with requests that TLS has already read ahead."""
+    value, count = bytes(60_000), 400
+
+    async def ask():
+        port = int(site.tls.rpartition(":")[2])
+        reader, writer = await asyncio.open_connection("127.0.0.1", port, ssl=trusting_context())
+        writer.write(msgpack.packb([0, count, "tw.auth", [site.call]]))
+        writer.transport.pause_reading()
+        for n in range(count):
+            writer.write(msgpack.packb([0, n, "tw.value", [value]]))
+        await asyncio.sleep(0.3)
+        writer.transport.resume_reading()
+        unpacker, answers = msgpack.Unpacker(), []
+        while len(answers) <= count and (data := await reader.read(1 << 20)):
+            unpacker.feed(data)
+            answers += unpacker
+        writer.transport.abort()
+        return answers
+
+    answers = asyncio.run(asyncio.wait_for(ask(), PATIENCE))
+    assert answers[1:] == [[1, n, None, value] for n in range(count)]
