@@ -145,3 +145,79 @@ class AsyncAsBlocking:
     def __exit__(self, *_):
         self.close()
         self._loop.close()
+
+
+class Blocking:
+    """With `Asyncio`, lets one test drive both clients: `do(board.submit(...))`."""
+
+    connect = staticmethod(tracewire.connect)
+
+    def __call__(self, outcome):
+        return outcome
+
+    def within(self, manager):
+        return manager
+
+    def each(self, items):
+        return contextlib.closing(items)
+
+    def stop(self):
+        pass
+
+
+class Asyncio:
+    """Its loop has a thread, so that it goes on between the test's steps, as a program's would."""
+
+    connect = staticmethod(tracewire.aio.connect)
+
+    def __init__(self):
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self._thread.start()
+
+    def __call__(self, awaitable):
+        async def outcome():  # As a value, since a future would copy a TimeoutError.
+            try:
+                return await awaitable, None
+            except Exception as error:
+                return None, error
+
+        value, error = asyncio.run_coroutine_threadsafe(outcome(), self._loop).result(PATIENCE * 2)
+        if error is not None:
+            raise error
+        return value
+
+    @contextlib.contextmanager
+    def within(self, manager):
+        entered = self(manager.__aenter__())
+        try:
+            yield entered
+        except BaseException as error:
+            self(manager.__aexit__(type(error), error, None))
+            raise
+        self(manager.__aexit__(None, None, None))
+
+    @contextlib.contextmanager
+    def each(self, items):
+        end = object()
+        try:
+            yield iter(lambda: self(anext(items, end)), end)
+        finally:
+            self(items.aclose())
+
+    def stop(self):
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join(PATIENCE)
+        self._loop.close()
+
+
+def notes(error):
+    return "\n".join(getattr(error, "__notes__", ()))
+
+
+def cut(board):
+    """Breaks the board's connection, as a network would."""
+    connector = board._connector
+    links = connector._links.values() if hasattr(connector, "_links") else [connector.link]
+    for link in list(links):
+        link.socket.shutdown(socket.SHUT_RDWR)
