@@ -210,4 +210,5 @@ def test_watch_runs_at_each_save_and_outlives_failures(bench_daemon, conv):
             assert round_of_output() == "333\n"
         finally:
             process.send_signal(signal.SIGINT)
+            process.communicate()
     assert process.returncode == 130

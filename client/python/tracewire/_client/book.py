@@ -8,6 +8,7 @@ booking it twice does no harm, so Ctrl-C loses none.
 from __future__ import annotations
 
 import collections
+import functools
 import itertools
 import threading
 import time
@@ -45,13 +46,11 @@ _LOST = -1  # The origin of the one failure that a broken connection is.
 
 
 class Submission(Exchange):
-    """Its submitter steps it until the request has left. From then on, the book attends it."""
+    """A call that its submitter only sends. The book attends to the rest."""
 
     takes_callbacks = False
-    has_news = True  # It may have nothing to wait for.
     size = 0
     kept: object = None  # With `debug`: where its frames are, should it fail.
-    waits_for_socket = True  # An event loop goes on sending by itself.
     # Runs the instruments' last hooks, and gives the outcome as they leave it.
     conclude: Callable[[int, Any], Step] | None = None
 
@@ -66,17 +65,14 @@ class Submission(Exchange):
             wanted -= len(part) - cut
         super().start_upload(side, id, parts + tail, request)
 
-    def step(self) -> Step:
-        self.has_news = False
-        step: Step | None = None
-        if not self.ended and self.protocol.lost is None:
-            if self._transfer is not None:
-                step = next(self._transfer, None)
-            elif self.waits_for_socket and not is_sent(self.last_packet):
-                step = FULL, None
-        if step is None or step[0] != WAIT:
-            self.has_news = True
-        return step or (RESULT, None)
+    def send_more(self, waits_for_socket: bool) -> Step | None:
+        """The next step of sending, if there is one."""
+        transfer = self._transfer
+        if self.ended or self.id < 0 or self.protocol.lost is not None:
+            return None
+        if transfer is not None:
+            return next(transfer, None)
+        return (FULL, None) if waits_for_socket and not is_sent(self.last_packet) else None
 
     def attend(self) -> Step | None:
         """Shows output and serves the terminal. Gives the outcome, if it has come."""
@@ -129,6 +125,24 @@ class _Watch(Exchange):
         return RESULT, None
 
 
+class _Sending(Exchange):
+    """What a submitter waits on, until its request has left."""
+
+    has_news = True
+
+    def __init__(self, call: Submission, waits_for_socket: bool) -> None:
+        self._call = call
+        self._waits_for_socket = waits_for_socket  # An event loop goes on sending by itself.
+        self.deadline = call.deadline
+
+    def step(self) -> Step:
+        self.has_news = False
+        step = self._call.send_more(self._waits_for_socket) or (RESULT, None)
+        if step[0] != WAIT:
+            self.has_news = True
+        return step
+
+
 class Book:
     _orders = itertools.count()  # Shared, since failures outlive a reconnect.
 
@@ -142,7 +156,7 @@ class Book:
         self.kept: dict[int, object] = {}  # By origin, for the debugger.
         self._reported: set[int] = set()
         self._news: collections.deque[Job] = collections.deque()
-        self._watches: set[_Watch] = set()
+        self._watches: set[Exchange] = set()
         self._lock = threading.RLock()
         self._bytes = 0
         self._max_calls = self._stated("max_calls_in_flight", 16384)
@@ -180,28 +194,33 @@ class Book:
             if timeout is not None:
                 call.deadline = time.monotonic() + timeout + common.GRACE_SECONDS
             self._reported.discard(job.id)  # Ids wrap around.
-            self.protocol.launch(call)
-            self._bytes += call.size + _CALL_BYTES
+            call.bell = functools.partial(self._ring, job)
             self.pending[job.id] = job
+            self._bytes += call.size + _CALL_BYTES
+            self.protocol.launch(call)
             for ref in written:
                 ref._writer = job
             return job
 
-    def adopt(self, call: Submission) -> None:
-        """Takes over a call from its submitter, who may not have sent all of it."""
-        job = self.pending.get(call.id)
-        if job is None:
-            self.link.finish(call)
+    async def send(self, board: BoardBase, job: Job) -> None:
+        call = job.call
+        if call is None:
             return
-        call._end_transfer()
+        sending = _Sending(call, waits_for_socket=self.lane[1] is None)
+        try:
+            self._watches.add(sending)
+            if (await board._advance(self.link, sending))[0] == WAIT:
+                self._give_up(job)
+        finally:
+            self._watches.discard(sending)
 
-        def ring() -> None:
-            self._news.append(job)
-            self._wake()
-
-        call.bell = ring
-        if call.inbox:
-            ring()
+    def abandon(self, call: Submission, why: BaseException) -> None:
+        """Its submitter was interrupted, and is told so by that very exception."""
+        with self._lock:
+            job = self.pending.get(call.id)
+            if job is not None:
+                self._reported.add(job.id)
+                self._settle(job, ERROR, why)
 
     def cancel(self, job: Job) -> None:
         if job.call is not None and not job.cancelled and self.protocol.lost is None:
@@ -265,8 +284,7 @@ class Book:
             if await self.until(board, is_done, min(deadlines, default=None), also):
                 break
             if call.deadline is not None and time.monotonic() >= call.deadline:
-                with self._lock:
-                    self._settle(job, ERROR, common.overdue(call, job.timeout or 0))
+                self._give_up(job)
             elif deadline is not None and time.monotonic() >= deadline:
                 return False
         return True
@@ -306,6 +324,11 @@ class Book:
             self.collect()
             return [found for origin in list(self.unreported) if (found := self.report(origin))]
 
+    def _give_up(self, job: Job) -> None:
+        with self._lock:
+            if job.call is not None:
+                self._settle(job, ERROR, common.overdue(job.call, job.timeout or 0))
+
     def _settle(self, job: Job, kind: int, value: Any) -> None:
         call = job.call
         if call is None:
@@ -317,9 +340,9 @@ class Book:
         common.show_rest(call)
         if self.pending.pop(job.id, None) is not None:
             self._bytes = self._bytes - call.size - _CALL_BYTES if self.pending else 0
-        job.call = call.bell = None
         if call.ended:
-            call.inbox.clear()
+            self.protocol.calls.pop(job.id, None)
+        job.call = call.bell = None
         self.link.finish(call)
         conclude, call.conclude = call.conclude, None
         if conclude is not None:
@@ -358,6 +381,10 @@ class Book:
             return _LOST
         origin = error.get("origin") if isinstance(error, dict) else None
         return origin if type(origin) is int else id
+
+    def _ring(self, job: Job) -> None:
+        self._news.append(job)
+        self._wake()
 
     def _wake(self) -> None:
         for watch in tuple(self._watches):

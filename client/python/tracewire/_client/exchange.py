@@ -168,7 +168,7 @@ class Exchange:
             return False
         protocol = self.protocol
         unfinished = self._transfer is not None or bool(self.inbox)
-        cancel = self.request is None and (not self.ended or (unfinished and not self.failed))
+        cancel = self.id in protocol.calls and (not self.ended or (unfinished and not self.failed))
         if cancel:
             protocol.queue(pack([2, "tw.cancel", [self.id]]))
         protocol.calls.pop(self.id, None)

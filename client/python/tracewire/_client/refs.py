@@ -181,7 +181,6 @@ async def submit(
         options = common.with_parent(link.protocol, {**passage.options, "ref": ref._number})
         call.size = link.protocol.prepare(call, args, kwargs, options, label)
         call.name = label or call.name
-        call.waits_for_socket = book.lane[1] is None
         if "debug" in options:
             call.kept = debugging.whereabouts(board, link, call.name)
         if passage.hooks is not None:
@@ -193,16 +192,12 @@ async def submit(
                 await book.room(board, call.size, submitting=True)
                 job = book.launch(call, options.get("timeout"), [ref, *call.refs.changed.values()])
             ref._maker = job
-            await board._advance(link, call)
-        except BaseException:
-            if call.id in book.pending:
-                book.cancel(book.pending[call.id])
-            raise
-        finally:
+            await book.send(board, job)
             call.refs = None
-            if call.id in book.pending or job is not None:
-                passage.hooks, passage.call = None, Exchange(call.name)  # They are the book's now.
-                book.adopt(call)
+            passage.call = Exchange(call.name)  # The call is the book's now.
+        except BaseException as error:
+            book.abandon(call, error)
+            raise
     return ref
 
 
