@@ -1,6 +1,7 @@
 """Instruments on both clients: the order of their hooks, their errors, Timing and CallLog."""
 
 import io
+import itertools
 import json
 import re
 
@@ -228,7 +229,7 @@ def test_timing_shows_nested_calls_across_workers_and_hops(do, bench, capsys, tm
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     slices = [event for event in events if event["ph"] == "X"][:4]
     assert slices[3]["dur"] >= 20_000 and len({event["pid"] for event in slices}) == 3
-    for outer, inner in zip(slices, slices[1:], strict=False):
+    for outer, inner in itertools.pairwise(slices):
         assert outer["ts"] <= inner["ts"] <= outer["ts"] + outer["dur"] - inner["dur"] + 0.01
 
 

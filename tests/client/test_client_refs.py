@@ -296,14 +296,15 @@ def test_a_reconnect_loses_refs_but_no_failure(do, bench, tmp_path):
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
 def test_ctrl_c_at_any_line_of_a_submit_leaves_nothing_to_wait_for(bench_daemon):
-    def sweep(board):
-        one, nth = board.put(1), 1
-        while interrupted_at(nth, lambda: board.submit("solo.add", one, 1).result()):
-            board.wait_all(timeout=10)
-            nth += 1
-        gc.collect()
-        return nth, board.submit("solo.add", one, 2).result()
+    def sweep():
+        with tracewire.connect(bench_daemon.url) as board:
+            one, nth = board.put(1), 1
+            while interrupted_at(nth, lambda: board.submit("solo.add", one, 1).result()):
+                board.wait_all(timeout=10)
+                nth += 1
+            gc.collect()
+            return nth, board.submit("solo.add", one, 2).result()
 
-    with tracewire.connect(bench_daemon.url) as board, ThreadPoolExecutor() as pool:
-        lines, result = pool.submit(sweep, board).result()
+    with ThreadPoolExecutor() as pool:
+        lines, result = pool.submit(sweep).result()
     assert lines > 200 and result == 3

@@ -299,8 +299,9 @@ class Exchange:
                 self.last_packet = packet
             protocol.outbox.append(packet)
             yield SEND, None
-            # One chunk at a time, so that other calls' messages get in between.
-            while not is_sent(packet) and not self.ended:
+            # One chunk at a time, so that other calls' messages get in between. A link that
+            # cannot send empties the outbox, and is to be read to its end.
+            while protocol.outbox and not is_sent(packet) and not self.ended:
                 yield FULL, None
         if request:
             protocol.requests.pop(request.id, None)

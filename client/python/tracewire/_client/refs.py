@@ -12,12 +12,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from .. import _errors
 from . import common, debugging
-from .book import Book, Job, Submission
+from .book import Book, Job
 from .encoder import pack
 from .exchange import ERROR, RESULT, Exchange, Step
 from .handles import Handle
 from .passage import Passage, perform, site
 from .shared import Home
+from .submission import Submission
 
 if TYPE_CHECKING:
     from .board import BoardBase
