@@ -1,9 +1,7 @@
 #include "client/cpp/dial.hpp"
 
 #include <fmt/core.h>
-#include <unistd.h>
 
-#include <cerrno>
 #include <filesystem>
 #include <stdexcept>
 #include <tracewire/error.hpp>
@@ -103,9 +101,11 @@ Dialer::Dialer(std::string_view url, DialOptions options)
   ca_ = options.ca.value_or("");
   if (ca_.empty()) ca_ = login.ca.empty() ? environment_value("TRACEWIRE_CA") : login.ca;
   if (ca_.empty()) return;
-  if (::access(ca_.c_str(), R_OK) != 0)
-    throw std::invalid_argument(
-        fmt::format("cannot use the CA file {}: {}", without_tokens(ca_), error_text(errno)));
+  try {
+    const net::TlsStream unused(-1, url_.host, {{}, ca_});  // Reads the file.
+  } catch (const net::TlsError& error) {
+    throw std::invalid_argument(without_tokens(error.what()));
+  }
   ca_ = std::filesystem::absolute(ca_).string();  // The program may move before a reconnect.
 }
 
