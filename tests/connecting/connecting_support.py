@@ -10,7 +10,7 @@ import subprocess
 import time
 from pathlib import Path
 
-from client.client_support import AsyncAsBlocking
+from client_support import AsyncAsBlocking
 from harness import BUILD, HANDLERS, PATIENCE, ROOT, TRACEWIRED, Daemon
 
 import tracewire

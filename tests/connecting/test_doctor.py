@@ -5,7 +5,7 @@ import re
 import signal
 
 import pytest
-from client.client_support import Scripted
+from client_support import Scripted
 from connecting_support import eventually, free_port, secret_of, with_wrong_secret
 
 import tracewire

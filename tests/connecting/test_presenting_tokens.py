@@ -6,7 +6,7 @@ import traceback
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from client.client_support import Scripted
+from client_support import Scripted
 from connecting_support import DOORMAN, FOR_EVER, output_of, secret_of, with_wrong_secret
 
 import tracewire

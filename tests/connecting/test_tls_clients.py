@@ -11,10 +11,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from client.client_support import Scripted
-from client.test_client_interrupts import interrupted_at
+import pythons
+from client_support import Scripted
 from connecting_support import DOORMAN, FOR_EVER, Probe, environment, output_of
 from harness import PATIENCE
+from test_client_interrupts import interrupted_at
 
 import tracewire
 from tracewire import AccessDenied, TransportError
@@ -240,10 +241,12 @@ print(os.wait()[1], board.call("tw.ping"), board._connector.link is first_link, 
 """
 
 
-def test_real_signals_and_a_fork_leave_the_link_whole(guarded, monkeypatch):
+@pytest.mark.parametrize(
+    "version", [None, *(pytest.param(v, marks=pytest.mark.other_pythons) for v in ("3.9", "3.13"))]
+)
+def test_real_signals_and_a_fork_leave_the_link_whole(guarded, version, write, monkeypatch):
     monkeypatch.setenv("TRACEWIRE_TOKEN", guarded.token)
-    command = [sys.executable, "-c", SIGNALS, guarded.tls]
-    done = subprocess.run(command, env=environment(), capture_output=True, text=True)
+    done = pythons.run(version, write("signals.py", SIGNALS), guarded.tls)
     assert (done.stdout, done.stderr) == ("0 pong True 600000\n", "")
 
 

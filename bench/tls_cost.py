@@ -1,0 +1,68 @@
+"""Measures what TLS costs beside plain TCP, and prints that table of docs/performance.md.
+
+One daemon serves both, and both need the token. The rows take turns as in run.py.
+"""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import os
+import socket
+import statistics
+import subprocess
+import tempfile
+from collections.abc import Callable
+
+import stage
+from run import TENSOR, from_cpp, timed
+
+import tracewire
+
+Measure = Callable[[], float]
+
+
+def start(stack: contextlib.ExitStack) -> tuple[str, str]:
+    """Gives the plain URL and the TLS one, and puts their token into the environment."""
+    state = stack.enter_context(tempfile.TemporaryDirectory())
+    program = stage.BUILD / "daemon" / "tracewired"
+    add = [str(program), "token", "add", "bench", "--role", "call", "--state-dir", state]
+    os.environ["TRACEWIRE_TOKEN"] = subprocess.check_output(add, text=True)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        secure = f"tls://127.0.0.1:{free.getsockname()[1]}"
+    served = ("--python", stage.HANDLERS, "--plugin", stage.PLUGIN)
+    server = stack.enter_context(stage.daemon("--listen", secure, "--state-dir", state, *served))
+    return server.address, secure
+
+
+def rows(stack: contextlib.ExitStack, url: str, count: int) -> dict[str, Measure]:
+    call = stack.enter_context(tracewire.connect(url, wait=10)).call
+    few, fewer = max(count // 50, 1), max(count // 200, 1)
+    return {
+        "connect and close, Python": timed(few, lambda: tracewire.connect(url).close()),
+        "small call, C++ → plugin": from_cpp("call", count, url, "native.add"),
+        "small call, Python → plugin": timed(count, lambda: call("native.add", 1, 2)),
+        "16 MiB tensor, Python → plugin": timed(fewer, lambda: call("native.size", TENSOR)),
+        "16 MiB tensor there and back, Python": timed(fewer, lambda: call("handlers.echo", TENSOR)),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--calls", type=int, default=3000, help="small calls in each round")
+    options = parser.parse_args()
+
+    with contextlib.ExitStack() as stack:
+        plain, secure = (rows(stack, url, options.calls) for url in start(stack))
+        samples = [
+            {name: (plain[name](), secure[name]()) for name in plain} for _ in range(options.rounds)
+        ]
+    print("| | `tcp://` | `tls://` | ratio |\n|---|--:|--:|--:|")
+    for name in plain:
+        tcp, tls = (statistics.median(one[name][side] for one in samples) for side in (0, 1))
+        print(f"| {name} | {tcp * 1e6:,.0f} µs | {tls * 1e6:,.0f} µs | {tls / tcp:.2f} |")
+
+
+if __name__ == "__main__":
+    main()
