@@ -54,11 +54,12 @@ class AsyncTlsLink(AsyncLink):
                 return
             sealed: list[bytes] = []
             try:
-                self._session.encrypt(outbox.popleft(), sealed)
+                self._session.encrypt(outbox[0], sealed)
             except Broken as error:
                 self.close(str(error))
             else:
                 self._transport.write(sealed[0])
+                outbox.popleft()
 
 
 class AsyncSshLink(AsyncLink):

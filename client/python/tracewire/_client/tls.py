@@ -1,7 +1,8 @@
 """TLS 1.3 for both clients, on Python's `ssl`. No I/O: the driver moves the bytes.
 
-A Session is for one thread at a time. Ctrl-C may strike anywhere in it: as in `link`, each step
-that moves bytes also records that it did, and an interrupted method is simply called again.
+A Session is for one thread at a time. Ctrl-C may strike anywhere in it, and the interrupted method
+is simply called again. `ssl` runs signal handlers between a read or write and its return, which
+loses the count. So each is noted beforehand, in a way that lets the buffers tell what it did.
 """
 
 from __future__ import annotations
@@ -9,6 +10,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import ssl
+from collections.abc import Sequence
 from typing import Any
 
 import msgpack
@@ -20,6 +22,8 @@ from .exchange import Packet
 from .limits import CHUNK_BYTES
 
 _RECORD_TYPES = range(20, 24)  # The first byte of anything that a TLS server sends.
+_RECORD_BYTES = 16384
+_ONE_BYTE_RECORD = 23  # With its header, type and tag.
 
 
 class Trust:
@@ -45,6 +49,15 @@ class Trust:
             raise ValueError(f"cannot use the CA file {ca}: {reason}") from None
 
 
+class _Batch:
+    """How far the plain text of one arrival has been decrypted, and passed on."""
+
+    # The open record's start and end, which are equal until its size is known; and while its first
+    # byte is being read, how much ciphertext there was.
+    record = (0, 0, 0)
+    given: tuple[int, Sequence[int]] = (0, ())  # An offset, and the counts of what followed it.
+
+
 class Session:
     def __init__(self, trust: Trust, host: str, pin: str | None) -> None:
         """With neither a CA nor a pin, the peer is anyone: the caller must tell it nothing."""
@@ -52,14 +65,16 @@ class Session:
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
         name = host.partition("%")[0].strip(".")
         self._ssl = trust.context.wrap_bio(self._incoming, self._outgoing, server_hostname=name)
-        # SSLObject's own read and write are Python, in which an interrupt would lose their count.
-        inner: Any = self._ssl._sslobj  # type: ignore[attr-defined]
-        self._read, self._write = inner.read, inner.write
         self._heard = False
         self.fingerprint = ""
         # The driver receives into `space` while `arrival` is empty, and appends the count there.
         self.space = memoryview(bytearray(CHUNK_BYTES))
         self.arrival: list[int] = []
+        self._plain = memoryview(bytearray(CHUNK_BYTES + _RECORD_BYTES))
+        self._batch = _Batch()
+        self._end: str | None = None  # Why nothing follows this batch.
+        # Of the last write: its packet's counts and their number, its size, and the output before.
+        self._writing: tuple[list[int], int, int, int] = ([], -1, 0, 0)
 
     def shake(self, data: bytes | None) -> tuple[bytes, bool]:
         """Takes what came, or None at first. Gives what to send, and whether that was all."""
@@ -91,33 +106,85 @@ class Session:
         return self._outgoing.read(), True
 
     def decrypt(self, space: memoryview, counts: list[int]) -> bool:
-        """Fills `space` from one record and appends the count; says whether there may be more."""
-        arrival = self.arrival
+        """Fills `space` and appends the count, if there is anything; says whether there is more.
+
+        Until it has said no, nothing more may be received.
+        """
+        arrival, batch = self.arrival, self._batch
         if len(arrival) == 1:
             arrival.extend(map(self._incoming.write, (self.space[: arrival[0]],)))
         arrival.clear()
+        end = self._open_records(batch)
+        start = batch.given[0] + sum(batch.given[1])
+        size = min(len(space), end - start)
+        if size:
+            space[:size] = self._plain[start : start + size]
+            batch.given = (start, counts)
+            counts.append(size)
+        elif self._end is not None:
+            raise Broken(self._end)
+        if start + size < end or self._end is not None:
+            return True
+        self._batch = _Batch()
+        return False
+
+    def _open_records(self, batch: _Batch) -> int:
+        """Decrypts all whole records. One byte opens each, and then its size can be asked for."""
+        tls, incoming, plain = self._ssl, self._incoming, self._plain
+        read: Any = tls.read  # Its stub takes no memoryview.
+        start, end, before = batch.record
         try:
-            counts.extend(map(self._read, (len(space),), (space,)))
+            if before and self._was_opened(before):
+                end = start + 1 + tls.pending()
+            while self._end is None:
+                if start == end:
+                    if not incoming.pending:
+                        break
+                    batch.record = (start, start, incoming.pending)
+                    if not read(1, plain[start:]):
+                        self._end = SERVER_CLOSED
+                        break
+                    end = start + 1 + tls.pending()
+                batch.record = (start, end, 0)
+                if rest := tls.pending():
+                    read(rest, plain[start + 1 :])
+                start = end
         except ssl.SSLWantReadError:
-            return False
+            pass
         except ssl.SSLZeroReturnError:
-            raise Broken(SERVER_CLOSED) from None
+            self._end = SERVER_CLOSED
         except ssl.SSLError as error:
-            raise Broken(f"TLS failed: {_words(error)}") from None
-        if not counts[0]:
-            raise Broken(SERVER_CLOSED)
-        return bool(self._incoming.pending or self._ssl.pending())
+            self._end = f"TLS failed: {_words(error)}"
+        batch.record = (start, start, 0)
+        return start
+
+    def _was_opened(self, before: int) -> bool:
+        """Whether an interrupted read of one byte got it. If not, it took all the ciphertext."""
+        left = self._incoming.pending
+        if self._ssl.pending() or 0 < left < before:
+            return True
+        if 0 < before - left <= _ONE_BYTE_RECORD:  # All of such a record, or part of a longer one.
+            self._end = "an interrupt came at a point where TLS cannot be resumed"
+        return False
 
     def encrypt(self, packet: Packet, sealed: list[bytes]) -> None:
         """Counts the rest of the packet as sent, and appends all that is due to `sealed`."""
+        outgoing = self._outgoing
+        counts, number, size, before = self._writing
+        if len(counts) == number and outgoing.pending > before:
+            counts.append(size)
         head, tail, counts = packet
+        done = sum(counts)
         try:
-            while (done := sum(counts)) < len(head) + len(tail):
+            while done < len(head) + len(tail):
                 part, start = (head, done) if done < len(head) else (tail, done - len(head))
-                counts.extend(map(self._write, (memoryview(part)[start:] if start else part,)))
+                record = memoryview(part)[start : start + _RECORD_BYTES]  # Written whole or not.
+                self._writing = (counts, len(counts), len(record), outgoing.pending)
+                counts.append(self._ssl.write(record))
+                done += len(record)
         except ssl.SSLError as error:
             raise Broken(f"TLS failed: {_words(error)}") from None
-        sealed.extend(map(self._outgoing.read, (-1,)))
+        sealed.extend(map(outgoing.read, (-1,)))
 
 
 def _words(error: ssl.SSLError) -> str:
