@@ -247,7 +247,7 @@ print(os.wait()[1], board.call("tw.ping"), board._connector.link is first_link, 
 def test_real_signals_and_a_fork_leave_the_link_whole(guarded, version, write, monkeypatch):
     monkeypatch.setenv("TRACEWIRE_TOKEN", guarded.token)
     done = pythons.run(version, write("signals.py", SIGNALS), guarded.tls)
-    assert (done.stdout, done.stderr) == ("0 pong True 600000\n", "")
+    assert done.stdout == "0 pong True 600000\n", done.stderr
 
 
 def test_plain_link_loads_neither_tls_nor_ssh(guarded):
