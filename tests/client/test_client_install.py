@@ -64,13 +64,23 @@ def test_both_clients_work_under_other_pythons(version, url, write):
         value = {(1, "a"): [1j, bytes(600_000), tracewire.Tensor(bytes(400_000), "float32")]}
         with tracewire.connect(sys.argv[1]) as board:
             print(board.desk.apply(dict, value) == value, list(board.stream("desk.count", 2)))
+            with board.reserve(), board.instrumented(tracewire.Timing()):
+                assert board.submit("desk.echo", board.put(value)).result() == value
+                assert board.time("desk.echo", 1, number=1).max > 0
+            try:
+                board.submit("desk.echo", board.submit("sensor.read", 9)).wait()
+            except KeyError as error:
+                print(error.__notes__[-1])
 
         async def main():
-            async with tracewire.aio.connect(sys.argv[1]) as board:
-                print(await board.desk.echo(value) == value)
+            async with tracewire.aio.connect(sys.argv[1]) as board, board.reserve():
+                print(await board.desk.echo(await board.put(value)) == value)
 
         asyncio.run(main())
         """,
     )
     done = pythons.run(version, script, url)
-    assert (done.stdout, done.stderr) == ("True [0, 1]\nTrue\n", "")
+    assert (done.stdout, done.stderr) == (
+        "True [0, 1]\nSkipped because of it: desk.echo\nTrue\n",
+        "",
+    )

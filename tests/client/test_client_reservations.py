@@ -69,12 +69,12 @@ def test_the_lease_is_renewed_during_a_long_call(do, bench, monkeypatch):
 
     def briefly(self, *terms):
         make(self, *terms)
-        self._terms["ttl"] = 0.8
+        self._terms["ttl"] = 1.2
 
     monkeypatch.setattr(Reservation, "__init__", briefly)
     with do.within(bench.reserve("patient")):
-        do(bench.call("bench.nap", 1.1))
-        assert do(bench.reservation())["holder"]["held"] > 1
+        do(bench.call("bench.nap", 1.4))
+        assert do(bench.reservation())["holder"]["held"] > 1.2
 
 
 def test_a_frozen_holder_loses_it_and_is_told(bench_daemon, watcher):
