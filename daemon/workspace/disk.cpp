@@ -287,8 +287,9 @@ void remove_tree(const Fd& in, const std::string& leaf, std::string_view shown) 
   if (!status) return;
   const bool is_folder = S_ISDIR(status->st_mode);
   if (is_folder) {
+    if ((status->st_mode & S_IRWXU) != S_IRWXU)
+      fchmodat(in.get(), leaf.c_str(), S_IRWXU, AT_SYMLINK_NOFOLLOW);
     const Fd folder = open_entry(in, leaf, folder_flags, shown);
-    if ((status->st_mode & S_IRWXU) != S_IRWXU) fchmod(folder.get(), S_IRWXU);
     for (const auto& [inner, found] : entries_of(folder, shown)) remove_tree(folder, inner, shown);
   }
   if (unlinkat(in.get(), leaf.c_str(), is_folder ? AT_REMOVEDIR : 0) < 0 && errno != ENOENT)
@@ -325,7 +326,7 @@ void write_at(const Fd& file, std::uint64_t offset, std::string_view bytes,
 
 std::string sha256_of(const Fd& file, std::uint64_t size, const Stop& stop,
                       std::string_view shown) {
-  net::Sha256 sum;
+  net::Sha256 sum(size);
   each_block(file, size, stop, shown,
              [&](std::uint64_t /*offset*/, std::string_view block) { sum.add(block); });
   return sum.hex();

@@ -51,18 +51,21 @@ long usable_cores() {
                                                              : sysconf(_SC_NPROCESSORS_ONLN);
 }
 
-Value compiler_on(const std::string& search_path) {
-  for (const char* name : {"/c++", "/g++", "/clang++"}) {
-    std::istringstream folders(search_path);
-    for (std::string folder; std::getline(folders, folder, ':');)
-      if (access((folder + name).c_str(), X_OK) == 0) return folder + name;
-  }
+Value compiler_on(const std::string& search_path, const std::string& command) {
+  std::string program = "c++";
+  std::istringstream(command) >> program;
+  if (program.starts_with('/'))
+    return access(program.c_str(), X_OK) == 0 ? Value(program) : Value();
+  std::istringstream folders(search_path);
+  for (std::string path; std::getline(folders, path, ':');)
+    if (access(path.append("/").append(program).c_str(), X_OK) == 0) return path;
   return {};
 }
 
 }  // namespace
 
-Value describe_machine(const std::string& host, const std::string& search_path) {
+Value describe_machine(const std::string& host, const std::string& search_path,
+                       const std::string& compiler) {
   utsname kernel{};
   uname(&kernel);
   return Value::Map{{"host", host},
@@ -75,7 +78,7 @@ Value describe_machine(const std::string& host, const std::string& search_path) 
                     {"system", field_in("/etc/os-release", "PRETTY_NAME", '=')},
                     {"python", TRACEWIRE_PYTHON_VERSION},
                     {"software", TRACEWIRE_VERSION},
-                    {"compiler", compiler_on(search_path)}};
+                    {"compiler", compiler_on(search_path, compiler)}};
 }
 
 }  // namespace tracewire::daemon

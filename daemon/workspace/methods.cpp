@@ -136,14 +136,16 @@ void undeploy_service(Router& router, const CallPtr& call, const Value& args) {
 }
 
 void machine_info(Router& router, const CallPtr& call, const Value& /*args*/) {
-  const auto& environment = router.core.settings.modules.environment;
-  const auto given = environment.find("PATH");
-  const char* const path = given == environment.end() ? std::getenv("PATH") : given->second.c_str();
+  const auto variable = [&given = router.core.settings.modules.environment](const char* name,
+                                                                            const char* otherwise) {
+    if (const auto found = given.find(name); found != given.end()) return found->second;
+    const char* const inherited = std::getenv(name);
+    return std::string(inherited ? inherited : otherwise);
+  };
   const auto info = std::make_shared<Value>();
   router.core.loop.offload(
-      [info, host = router.core.host, path = std::string(path ? path : "/usr/bin:/bin")] {
-        *info = describe_machine(host, path);
-      },
+      [info, host = router.core.host, path = variable("PATH", "/usr/bin:/bin"),
+       compiler = variable("CXX", "c++")] { *info = describe_machine(host, path, compiler); },
       [info, call] { call->reply(*info); });
 }
 

@@ -1,7 +1,6 @@
 #include "daemon/workspace/storage.hpp"
 
 #include <fcntl.h>
-#include <pwd.h>
 #include <sys/file.h>
 #include <unistd.h>
 
@@ -9,6 +8,7 @@
 #include <cstdlib>
 #include <filesystem>
 
+#include "daemon/access/account.hpp"
 #include "daemon/log.hpp"
 
 namespace tracewire::daemon {
@@ -18,9 +18,13 @@ constexpr std::string_view scratch_prefix = "tracewired-scratch-";
 constexpr mode_t passable_mode = 0711;
 
 std::optional<std::pair<uid_t, gid_t>> owner_for(const std::string& user) {
-  const passwd* const entry = user.empty() || geteuid() != 0 ? nullptr : getpwnam(user.c_str());
-  if (!entry) return std::nullopt;
-  return std::pair(entry->pw_uid, entry->pw_gid);
+  if (user.empty() || geteuid() != 0) return std::nullopt;
+  try {
+    const Account account = Account::for_workers(user);
+    return std::pair(account.uid, account.gid);
+  } catch (const std::runtime_error&) {
+    return std::nullopt;  // No worker can start then, and each load says why.
+  }
 }
 
 // Empty if it is not ours, or a running daemon has it.

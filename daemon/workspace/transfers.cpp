@@ -110,9 +110,10 @@ Upload::Upload(Storage& storage, const disk::Making& making, const Fd& root, dis
     const Manifest::File& file = wanted_.files[index];
     const std::string shown = (name_ / file.path).text();
     const Fd folder = unsynced.folder(stage, staged(file.path).parent(), shown);
-    if (reuse(root, folder, index, stop)) continue;
+    if (!file.known_to_differ && reuse(root, folder, index, stop)) continue;
     (void)unsynced.file(folder, staged(file.path).leaf(), file.executable, shown);
     progress_[index].missing = file.size > 0;
+    progress_[index].sum.emplace(file.size);
     to_come += file.size;
   }
   check_room(stage, to_come, name_.text());
@@ -152,7 +153,6 @@ bool Upload::reuse(const Fd& root, const Fd& folder, std::size_t index, const di
     disk::copy(old, making_.file(folder, leaf, file.executable, shown), file.size, stop, shown);
   }
   progress_[index].received = file.size;
-  progress_[index].sum.reset();
   return true;
 }
 

@@ -14,6 +14,7 @@ struct Manifest {
     std::uint64_t size = 0;
     std::string sha256;
     bool executable = false;
+    bool known_to_differ = false;  // From the file that it replaces.
   };
   static Manifest parse(const Value& given);
   [[nodiscard]] Value describe() const;
@@ -32,6 +33,8 @@ public:
   Upload(Storage& storage, const disk::Making& making, const Fd& root, disk::Name name,
          Manifest wanted, const disk::Stop& stop);
 
+  [[nodiscard]] const disk::Name& name() const { return name_; }
+  [[nodiscard]] const Manifest& manifest() const { return wanted_; }
   [[nodiscard]] Value::List missing() const;
   [[nodiscard]] std::uint64_t promised() const { return staging_ ? size_ : 0; }
   void write(std::int64_t index, std::int64_t offset, std::string_view bytes);
@@ -41,7 +44,7 @@ private:
   struct Progress {
     bool missing = false;
     std::uint64_t received = 0;
-    std::optional<net::Sha256> sum{std::in_place};  // Empty once a piece has come out of order.
+    std::optional<net::Sha256> sum;  // Of what was sent; empty once a piece has come out of order.
     std::optional<disk::Stat> shared;  // It is a second link to a file that a handler could change.
   };
   void check_target(const Fd& root) const;

@@ -12,6 +12,7 @@ namespace tracewire::daemon {
 namespace {
 
 constexpr std::ptrdiff_t most_transfers = 1024;
+constexpr std::size_t most_recent_sums = 64;
 // A count of the bytes in use is trusted for this many times as long as it took, so that many small
 // uploads do not each walk a large tree.
 constexpr int life_of_a_count = 10;
@@ -119,6 +120,9 @@ Value Workspace::begin_upload(std::uint64_t caller, const disk::Name& name, cons
   if (name.empty()) disk::refuse("the name is empty; the workspace itself cannot be replaced");
   const std::int64_t handle = new_handle(caller);
   Manifest wanted = Manifest::parse(manifest);
+  if (const auto last = recent_sums_.find(name.text());
+      last != recent_sums_.end() && !wanted.folder)
+    wanted.files[0].known_to_differ = wanted.files[0].sha256 != last->second;
   const Fd root = open();
   check_quota(root, name, wanted.size(), quota);
   auto upload = std::make_unique<Upload>(storage_, making_, root, name, std::move(wanted), stop);
@@ -160,6 +164,9 @@ void Workspace::commit(std::uint64_t caller, std::int64_t handle, const disk::St
   used_ += upload->promised();
   upload->commit(open(), stop);
   filled_ = true;
+  const Manifest& manifest = upload->manifest();
+  if (manifest.folder || recent_sums_.size() >= most_recent_sums) recent_sums_.clear();
+  if (!manifest.folder) recent_sums_[upload->name().text()] = manifest.files[0].sha256;
 }
 
 void Workspace::end_transfer(std::uint64_t caller, std::int64_t handle) {

@@ -59,6 +59,9 @@ private:
   const disk::Making making_;
   std::atomic<bool> filled_ = false;  // Something has been uploaded.
   std::map<std::int64_t, Open> transfers_;
+  // Of the lone files that were uploaded last. They spare reading one that is about to be replaced,
+  // and are never trusted to say that a file is unchanged.
+  std::map<std::string, std::string> recent_sums_;
   std::uint64_t used_ = 0;  // Bytes at the last count, and all that was uploaded since.
   Clock::time_point count_again_;
 
