@@ -4,6 +4,8 @@ sdk_lib = shared_library(
   'board.cpp',
   'dial.cpp',
   'exchange.cpp',
+  'files.cpp',
+  'files_local.cpp',
   'frames.cpp',
   'instruments.cpp',
   'lease.cpp',

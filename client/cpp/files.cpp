@@ -1,0 +1,154 @@
+// Board::upload and Board::download: the pieces of files, several on their way at a time.
+//
+// A transfer's handle ends with its connection, so it cannot go on over a new one.
+#include <tracewire/client.hpp>
+
+#include <algorithm>
+#include <deque>
+
+#include "client/cpp/files_local.hpp"
+#include "client/cpp/handle.hpp"
+
+namespace tracewire {
+namespace sdk {
+namespace {
+
+constexpr std::size_t call_bytes = 1024;  // Left free in each piece, so that it needs no chunks.
+
+// How much may be on its way: at most half of what the daemon allows a connection.
+struct Window {
+  explicit Window(const Handle& handle) {
+    const std::shared_ptr<Link> link =
+        handle.session()->connected(seconds_from_now(handle.settings.timeout));
+    const auto keep_to = [&](std::string_view limit, std::size_t& most) {
+      if (const std::int64_t half = link->hello()["limits"][limit].integer(-2) / 2; half >= 0)
+        most = static_cast<std::size_t>(
+            std::clamp<std::int64_t>(half, 1, static_cast<std::int64_t>(most)));
+    };
+    keep_to("max_queued_bytes", bytes);
+    keep_to("max_calls_in_flight", calls);
+    piece_bytes = std::clamp<std::size_t>(bytes, 2 * call_bytes, wire::chunk_bytes) - call_bytes;
+  }
+
+  std::size_t bytes = std::size_t{4} << 20U;
+  std::size_t calls = 256;
+  std::size_t piece_bytes;
+};
+
+struct Piece {
+  std::size_t index;
+  std::uint64_t offset;
+  std::size_t size;
+};
+
+// Starts a call for each piece of these files, and hands on their futures in the same order.
+template <class Start, class Take>
+void pipeline(const Window& window, const Manifest& manifest,
+              const std::vector<std::size_t>& indices, const Start& start, const Take& take) {
+  std::deque<std::pair<Piece, decltype(start(Piece{}))>> open;
+  std::size_t open_bytes = 0;
+  const auto take_oldest = [&] {
+    take(open.front().first, open.front().second);
+    open_bytes -= open.front().first.size;
+    open.pop_front();
+  };
+  for (const std::size_t index : indices) {
+    const std::uint64_t size = manifest.files[index].size;
+    for (std::uint64_t offset = 0; offset == 0 || offset < size; offset += window.piece_bytes) {
+      const Piece piece{
+          index, offset,
+          static_cast<std::size_t>(std::min<std::uint64_t>(window.piece_bytes, size - offset))};
+      while (!open.empty() &&
+             (open.size() >= window.calls ||
+              open_bytes + piece.size + (open.size() + 1) * call_bytes > window.bytes))
+        take_oldest();
+      open.emplace_back(piece, start(piece));
+      open_bytes += piece.size;
+    }
+  }
+  while (!open.empty()) take_oldest();
+}
+
+// Replies with what `work` gives. If that fails, the transfer whose handle it has set is ended.
+template <class Work>
+void transferring(const Board& board, tw_reply reply, const Work& work) {
+  Value handle;
+  try {
+    replying(reply, [&] { reply_value(work(handle), reply); });
+  } catch (const TransportError&) {
+    throw;
+  } catch (const std::exception& error) {
+    if (!handle.is_nil())
+      board.options({.timeout = 1, .canceller = Canceller()}).call_async("tw.transfer_end", handle);
+    const RemoteError* const remote = remote_error(error);
+    if (!remote) throw;
+    reply_error(remote->frame(), reply);
+  }
+}
+
+// Without `.` and empty parts. An absolute name stays so, for the daemon to refuse.
+std::string tidy_name(const std::filesystem::path& name) {
+  std::filesystem::path tidy;
+  for (const std::filesystem::path& part : name)
+    if (!part.empty() && part != ".") tidy /= part;
+  return tidy;
+}
+
+}  // namespace
+}  // namespace sdk
+
+void Board::send_files(const std::string& local, std::string_view remote, tw_reply reply) const {
+  const sdk::Manifest manifest = sdk::Manifest::survey(local);
+  std::filesystem::path place = remote;
+  if (!place.has_filename() || place == ".") place /= sdk::base_name(local);
+  const std::string name = sdk::tidy_name(place);
+
+  sdk::transferring(*this, reply, [&](Value& handle) {
+    const Value answer = call("tw.upload_begin", name, manifest.describe());
+    handle = answer["upload"];
+    std::vector<std::size_t> missing;
+    for (const Value& index : answer["missing"].items()) {
+      if (static_cast<std::uint64_t>(index.integer(-1)) >= manifest.files.size())
+        throw TransportError(
+            "the daemon broke the protocol: it asked for a file that is not there");
+      missing.push_back(static_cast<std::size_t>(index.integer()));
+    }
+    sdk::pipeline(
+        sdk::Window(*handle_), manifest, missing,
+        [&](const sdk::Piece& piece) {
+          return call_async<void>(
+              "tw.upload_write", handle, piece.index, piece.offset,
+              sdk::read_piece(local, manifest.files[piece.index], piece.offset, piece.size));
+        },
+        [](const sdk::Piece& /*piece*/, std::future<void>& written) { written.get(); });
+    call<void>("tw.upload_commit", handle);
+    return Value(name);
+  });
+}
+
+void Board::fetch_files(std::string_view remote, const std::string& local, tw_reply reply) const {
+  sdk::transferring(*this, reply, [&](Value& handle) {
+    const Value answer = call("tw.download_begin", remote);
+    handle = answer["download"];
+    const sdk::Manifest manifest = sdk::Manifest::parse(answer);
+    sdk::Destination destination(local, std::filesystem::path(sdk::tidy_name(remote)).filename(),
+                                 manifest);
+    sdk::pipeline(
+        sdk::Window(*handle_), manifest, destination.missing(),
+        [&](const sdk::Piece& piece) {
+          return call_async<Bytes>("tw.download_read", handle, piece.index, piece.offset,
+                                   piece.size);
+        },
+        [&](const sdk::Piece& piece, std::future<Bytes>& read) {
+          const Bytes bytes = read.get();
+          if (bytes.size() != piece.size)
+            throw TransportError("the daemon broke the protocol: it sent a piece of another size");
+          destination.write(manifest.files[piece.index], piece.offset, bytes);
+        });
+    destination.commit();
+    call<void>("tw.transfer_end", handle);
+    return Value();
+  });
+}
+
+}  // namespace tracewire

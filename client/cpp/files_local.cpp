@@ -1,0 +1,240 @@
+#include "client/cpp/files_local.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <tracewire/error.hpp>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdlib>
+#include <set>
+
+#include "wire/error.hpp"
+
+namespace tracewire::sdk {
+namespace {
+
+namespace fs = std::filesystem;
+using Stdio = std::unique_ptr<std::FILE, void (*)(std::FILE*)>;
+
+[[noreturn]] void fail_locally(const char* what, const fs::path& path, int number) {
+  throw fs::filesystem_error(what, path, std::error_code(number, std::generic_category()));
+}
+
+fs::path below(const fs::path& top, const std::string& name) {
+  return name.empty() ? top : top / name;
+}
+
+void close_stdio(std::FILE* file) { std::fclose(file); }
+
+Stdio open_to_read(const fs::path& path) {
+  Stdio file(std::fopen(path.c_str(), "rbe"), close_stdio);
+  if (!file) fail_locally("cannot read", path, errno);
+  return file;
+}
+
+bool may_execute(const fs::file_status& status) {
+  return (status.permissions() & fs::perms::owner_exec) != fs::perms::none;
+}
+
+Manifest::File measured(const fs::path& top, const std::string& name) {
+  const fs::path path = below(top, name);
+  const Stdio file = open_to_read(path);
+  std::string block(std::size_t{64} << 10U, '\0');
+  net::Sha256 sum(fs::file_size(path));
+  std::uint64_t size = 0;
+  for (std::size_t count = block.size(); count == block.size(); size += count) {
+    count = std::fread(block.data(), 1, block.size(), file.get());
+    sum.add({block.data(), count});
+  }
+  if (std::ferror(file.get())) fail_locally("cannot read", path, errno);
+  return {name, size, sum.hex(), may_execute(fs::status(path))};
+}
+
+// `above` are the real paths of the folders that `name` is in, the top first.
+void survey_into(Manifest& manifest, const fs::path& top, const std::string& name,
+                 std::vector<fs::path> above) {
+  const fs::path path = below(top, name);
+  const fs::path real = fs::canonical(path);
+  if (!above.empty() && !(real / "").native().starts_with((above.front() / "").native()))
+    fail_locally("a link leads outside the folder", path, EACCES);
+  if (wire::first_bad_byte(name, false)) fail_locally("the name is not UTF-8", path, EILSEQ);
+  if (fs::is_regular_file(real)) return manifest.files.push_back(measured(top, name));
+  if (!fs::is_directory(real)) fail_locally("neither a regular file nor a folder", path, EINVAL);
+  if (std::find(above.begin(), above.end(), real) != above.end())
+    fail_locally("a link leads to a folder that it is in", path, ELOOP);
+  if (!name.empty()) manifest.folders.push_back(name);
+  above.push_back(real);
+  for (const fs::directory_entry& entry : fs::directory_iterator(path))
+    survey_into(manifest, top, name / entry.path().filename(), above);
+}
+
+bool stays_inside(const std::string& name) {
+  const std::string framed = "/" + name + "/";
+  return name.find('\0') == std::string::npos && framed.find("//") == std::string::npos &&
+         framed.find("/./") == std::string::npos && framed.find("/../") == std::string::npos;
+}
+
+}  // namespace
+
+Manifest Manifest::survey(const fs::path& top) {
+  Manifest manifest;
+  manifest.folder = fs::is_directory(top);
+  survey_into(manifest, top, "", {});
+  return manifest;
+}
+
+Manifest Manifest::parse(const Value& given) {
+  Manifest manifest;
+  manifest.folder = given["folder"].is_true();
+  std::set<std::string> seen;
+  const auto name_in = [&](const Value& path) {
+    const std::string& name = path.text();
+    if ((manifest.folder ? !stays_inside(name) : !name.empty()) || !seen.insert(name).second)
+      throw TransportError(fmt::format(
+          "the daemon broke the protocol: it sent the name \"{}\", which comes twice or could lead "
+          "outside the folder",
+          detail::printable(name.substr(0, 300))));
+    return name;
+  };
+  bool sized = true;
+  for (const Value& file : given["files"].items()) {
+    const std::int64_t size = file["size"].integer(-1);
+    sized = sized && size >= 0;
+    manifest.files.push_back({name_in(file["path"]), static_cast<std::uint64_t>(size),
+                              file["sha256"].text(), file["executable"].is_true()});
+  }
+  for (const Value& path : given["folders"].items()) manifest.folders.push_back(name_in(path));
+  if (!sized || (!manifest.folder && manifest.files.empty()))
+    throw TransportError("the daemon broke the protocol: it sent a malformed manifest");
+  return manifest;
+}
+
+Value Manifest::describe() const {
+  Value::List list;
+  for (const File& file : files)
+    list.emplace_back(Value::Map{{"path", file.path},
+                                 {"size", file.size},
+                                 {"sha256", file.sha256},
+                                 {"executable", file.executable}});
+  return Value::Map{{"folder", folder},
+                    {"files", std::move(list)},
+                    {"folders", Value::List(folders.begin(), folders.end())}};
+}
+
+std::string base_name(const fs::path& path) {
+  const fs::path whole = fs::absolute(path).lexically_normal();
+  return (whole.has_filename() ? whole : whole.parent_path()).filename();
+}
+
+Bytes read_piece(const fs::path& top, const Manifest::File& file, std::uint64_t offset,
+                 std::size_t size) {
+  const fs::path path = below(top, file.path);
+  const Stdio stream = open_to_read(path);
+  Bytes piece(size);
+  if (fseeko(stream.get(), static_cast<off_t>(offset), SEEK_SET) == 0 &&
+      std::fread(piece.data(), 1, size, stream.get()) == size)
+    return piece;
+  if (std::feof(stream.get())) fail_locally("the file changed during the upload", path, EIO);
+  fail_locally("cannot read", path, errno);
+}
+
+Destination::Destination(fs::path local, const std::string& base, const Manifest& manifest)
+    : manifest_(manifest), draft_(nullptr, close_stdio) {
+  if (local.empty()) fail_locally("cannot write", local, ENOENT);
+  const std::string leaf = local.filename();
+  if (leaf.empty() || leaf == "." || leaf == ".." || (!manifest.folder && fs::is_directory(local)))
+    local = below(local, base);
+  top_ = fs::weakly_canonical(fs::absolute(local));
+  if (!top_.has_filename()) top_ = top_.parent_path();
+  filling_ = manifest.folder && fs::is_directory(top_);
+}
+
+Destination::~Destination() {
+  std::error_code unreported;  // An earlier error may be on its way.
+  if (!staging_.empty()) fs::remove_all(staging_, unreported);
+}
+
+fs::file_status Destination::look_at(const std::string& name, bool folder) const {
+  const fs::path path = below(top_, name);
+  const fs::file_status status = fs::symlink_status(path);
+  if (fs::is_symlink(status) || fs::weakly_canonical(path) != path)
+    fail_locally("a link is in the way", path, EACCES);
+  if (!fs::exists(status)) return status;
+  if (fs::is_directory(status) != folder)
+    fail_locally("cannot write", path, folder ? ENOTDIR : EISDIR);
+  if (!folder && !fs::is_regular_file(status))
+    fail_locally("neither a regular file nor a folder", path, EINVAL);
+  return status;
+}
+
+std::vector<std::size_t> Destination::missing() const {
+  (void)look_at("", manifest_.folder);
+  for (const std::string& name : manifest_.folders) (void)look_at(name, true);
+  std::vector<std::size_t> indices;
+  for (std::size_t index = 0; index < manifest_.files.size(); ++index) {
+    const Manifest::File& file = manifest_.files[index];
+    const fs::file_status old = look_at(file.path, false);
+    if (!fs::exists(old) || may_execute(old) != file.executable ||
+        fs::file_size(below(top_, file.path)) != file.size ||
+        measured(top_, file.path).sha256 != file.sha256)
+      indices.push_back(index);
+  }
+  return indices;
+}
+
+fs::path Destination::staged(const std::string& name) {
+  if (staging_.empty()) {
+    std::string pattern = (filling_ ? top_ : top_.parent_path()) / ".tracewire-XXXXXX";
+    if (!mkdtemp(pattern.data())) fail_locally("cannot write", top_, errno);
+    staging_ = std::move(pattern);
+  }
+  return below(staging_ + "/new", name);
+}
+
+void Destination::write(const Manifest::File& file, std::uint64_t offset, const Bytes& piece) {
+  const fs::path shown = below(top_, file.path);
+  if (!draft_) {
+    const fs::path path = staged(file.path);
+    fs::create_directories(path.parent_path());
+    mode_t mode = file.executable ? 0777 : 0666;
+    if (const fs::file_status old = look_at(file.path, false); fs::exists(old)) {
+      const auto before = static_cast<mode_t>(old.permissions());  // What was private stays so.
+      mode &= before | (before & 0444U) >> 2U;
+    }
+    const int fd = open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+    if (fd >= 0) draft_.reset(fdopen(fd, "wb"));
+    if (!draft_) fail_locally("cannot write", shown, errno);
+    sum_ = net::Sha256(file.size);
+  }
+  sum_.add({reinterpret_cast<const char*>(piece.data()), piece.size()});
+  if (!piece.empty() && std::fwrite(piece.data(), piece.size(), 1, draft_.get()) != 1)
+    fail_locally("cannot write", shown, errno);
+  if (offset + piece.size() < file.size) return;
+  if (sum_.hex() != file.sha256)
+    fail_locally("the checksum is wrong; the file changed, or was damaged on its way", shown, EIO);
+  if (std::fflush(draft_.get()) != 0 || fsync(fileno(draft_.get())) < 0)
+    fail_locally("cannot write", shown, errno);
+  draft_.reset();
+  written_.push_back(file.path);
+}
+
+void Destination::commit() {
+  if (manifest_.folder) {
+    const fs::path top = filling_ ? top_ : staged("");
+    fs::create_directories(top);
+    for (const std::string& name : manifest_.folders) fs::create_directories(top / name);
+  }
+  if (!filling_) {
+    if (!staging_.empty()) fs::rename(staged(""), top_);
+    return;
+  }
+  for (const std::string& name : written_) {
+    fs::create_directories((top_ / name).parent_path());
+    fs::rename(staged(name), top_ / name);
+  }
+}
+
+}  // namespace tracewire::sdk

@@ -1,0 +1,1 @@
+executable('shipper', 'shipper.cpp', dependencies: sdk_dep, override_options: test_options)

@@ -1,0 +1,6 @@
+import tracewire
+
+
+@tracewire.function
+def version():
+    return 2
