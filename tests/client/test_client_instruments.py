@@ -273,6 +273,7 @@ def test_the_command_profiles_a_call(run, bench_daemon, tmp_path):
     words = (bench_daemon.url, "solo.relay", "bench.add", 1, 2)
     status, out, err = run("call", "--profile", *words)
     assert (status, out) == (0, "3\n") and "\n    bench.add " in err
+    assert run("call", words[0], "bench.echo", "--", "--profile") == (0, '"--profile"\n', "")
     assert run("call", *words, "--profile", tmp_path / "t.json")[:2] == (0, "3\n")
     events = json.loads((tmp_path / "t.json").read_text())["traceEvents"]
     assert "bench.add" in [event["name"] for event in events]

@@ -26,10 +26,10 @@ class TakesArguments(click.Command):
     """Takes negative numbers as arguments, and `--profile` with or without a .json file."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        args = [
-            "--profile=" if word == "--profile" and not after.lower().endswith(".json") else word
-            for word, after in zip(args, [*args[1:], ""])
-        ]
+        args = list(args)
+        for n in range(args.index("--") if "--" in args else len(args)):
+            if args[n] == "--profile" and not "".join(args[n + 1 : n + 2]).endswith(".json"):
+                args[n] = "--profile="
         # Behind a space, click does not take one for an option.
         shielded = {f" {word}": word for word in args if _NEGATIVE.match(word)}
         rest = super().parse_args(ctx, [f" {w}" if f" {w}" in shielded else w for w in args])
