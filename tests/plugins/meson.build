@@ -5,6 +5,7 @@ plugin_names = [
   'raising',
   'typed',
   'throwing',
+  'tooling',
 ]
 
 test_plugins = []
