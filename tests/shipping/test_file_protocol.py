@@ -118,6 +118,29 @@ def test_open_uploads_count_against_the_quota(start_daemon, write):
         assert begin(raw, bytes(600_000), "g")
 
 
+def test_long_disk_work_holds_up_no_call_bounds_its_queue_and_can_be_cancelled(
+    start_daemon, write, tmp_path
+):
+    config = write("c.toml", "[limits]\nmax_queued_bytes = 100_000\n")
+    daemon = start_daemon("--allow-upload", "--config", config, "--state-dir", tmp_path / "state")
+    with Raw(daemon.url) as raw:
+        raw.call("tw.listdir")
+        [folder] = tmp_path.glob("state/tmp/*/private-*")
+        with open(folder / "sparse", "wb") as file:
+            file.truncate(1 << 40)
+        summing = raw.request("tw.download_begin", "sparse")
+        waiting = [raw.request("tw.listdir") for _ in range(200)]
+        error, _ = raw.answer(waiting[-1])
+        assert (error["kind"], error["attributes"]["setting"]) == (
+            "tracewire.Overloaded",
+            "max_queued_bytes",
+        )
+        assert raw.call("tw.ping") == (None, "pong")
+        raw.send(2, "tw.cancel", [summing])
+        assert raw.answer(summing)[0]["kind"] == "tracewire.Cancelled"
+        assert raw.answer(waiting[0])[1][0]["size"] == 1 << 40
+
+
 def test_info_needs_no_upload_and_describes_this_machine(start_daemon):
     with Raw(start_daemon("--name", "rig", env={**os.environ, "CXX": "cc -O1"}).url) as raw:
         assert "--allow-upload" in raw.call("tw.listdir")[0]["message"]
