@@ -7,4 +7,3 @@ case ${1:-} in
   *) echo "usage: $0 aarch64|armhf" >&2 && exit 2 ;;
 esac
 sysroot=$PWD/build-sysroot/$arch
-cross_files=(--cross-file "$sysroot.ini" --cross-file "$PWD/cross/$arch.ini")
