@@ -44,8 +44,8 @@ Value read_hello(const wire::Answer& answer) {
   if (!answer.error.empty()) {
     const Value error = wire::decode_error(answer.error.bytes());
     if (error["kind"].text() != "tracewire.RemoteError") throw wire::Failure(error);
-    throw TransportError("the server refused the hello: " +
-                         excerpt(without_tokens(error["message"].text())));
+    throw Hopeless("the server refused the hello: " +
+                   excerpt(without_tokens(error["message"].text())));
   }
   try {
     return wire::decode(answer.result.bytes());

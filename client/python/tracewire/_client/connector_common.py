@@ -118,13 +118,11 @@ class Greeting:
             # A protocol error is what plain text gets on a TLS port.
             hopeless = farewell == "tracewire.ProtocolError" or bool(ssh and ssh.is_hopeless)
             return cannot_connect(target.url, str(value), hopeless=hopeless)
-        elif isinstance(value, _errors.Overloaded) or (
-            target.workspace is not None and type(value) is not _errors.RemoteError
-        ):
-            error: BaseException = copy.copy(value)  # Frames in its traceback hold the original.
-            return error
+        elif isinstance(value, _errors.Overloaded):
+            return copy.copy(value)  # The original is held by frames that its traceback would hold.
         else:
             reason = f"it refused tracewire's hello: {_errors.printable(str(value)[:500])}"
+            return cannot_connect(target.url, reason, hopeless=True)
         return cannot_connect(target.url, reason)
 
     def _refused(self, reason: str | None, words: str) -> BaseException:
