@@ -183,6 +183,9 @@ def test_the_command_runs_a_file(run, bench_daemon, conv, write, typing):
     typing("p n + 1", "q")
     status, out, err = run("run", url, job, "--pdb")
     assert (status, out) == (1, "") and "42" in err.partition("ZeroDivisionError: ")[2]
+    typing("p size + 1", "q")
+    status, _, err = run("run", url, write("broken.py", "size = 76\nsize / 0"), "--pdb")
+    assert status == 1 and "\n77\n" in err
 
 
 def test_watch_runs_at_each_save_and_outlives_failures(bench_daemon, conv):

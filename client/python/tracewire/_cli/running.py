@@ -49,7 +49,7 @@ def run(
 
     def once() -> None:
         with contextlib.redirect_stdout(sys.stderr):
-            module = board.load_module(_upload(board, file))
+            module = board.options(debug=pdb).load_module(_upload(board, file))
         name = function or "main"
         if function is None and name not in dir(module):
             print(module.__doc__)
