@@ -81,3 +81,12 @@ def test_wrong_arguments_are_named(tmp_path):
         load_error({})
     with pytest.raises(FileNotFoundError, match=r"absent\.json"):
         load_error(tmp_path / "absent.json")
+
+
+def test_a_reducer_that_calls_reduce_itself_keeps_the_record():
+    error = tracewire.error_from_text(
+        'Traceback (most recent call last):\n  File "a.py", line 3, in f\nKeyError: 9\n'
+    )
+    restore, arguments = error.__reduce__()
+    assert restore(*arguments).traceback == error.traceback != []
+    assert tracewire.Skipped("local").__reduce__() == (tracewire.Skipped, ("local",))

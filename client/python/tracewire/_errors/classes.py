@@ -141,6 +141,11 @@ class RemoteError(Exception):
     def __reduce_ex__(self, protocol: Any) -> str | tuple[Any, ...]:
         if record_of(self) is None:
             return super().__reduce_ex__(protocol)
+        return RemoteError.__reduce__(self)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:  # Some libraries call this one themselves.
+        if record_of(self) is None:
+            return super().__reduce__()
         from .pickling import reduce
 
         return reduce(self)
