@@ -13,6 +13,8 @@
 #include <cstring>
 #include <filesystem>
 #include <memory>
+#include <utility>
+#include <vector>
 
 namespace tracewire::host {
 namespace {
@@ -27,16 +29,23 @@ char** process_argv = nullptr;
   process_argv = argv;
 }
 
-// Lets `visit` read and change each whole entry of a table that lies within `file`.
-template <class Entry, class Visit>
-void each_entry(std::string& file, std::uint64_t offset, std::uint64_t bytes, const Visit& visit) {
-  if (offset > file.size() || bytes > file.size() - offset) return;
-  for (char* at = file.data() + offset; bytes >= sizeof(Entry); bytes -= sizeof(Entry)) {
-    Entry entry;
-    std::memcpy(&entry, at, sizeof entry);
-    visit(entry);
-    std::memcpy(at, &entry, sizeof entry);
-    at += sizeof entry;
+// The whole entries of a table, if it lies within `file`.
+template <class Entry>
+std::vector<Entry> elf_table(std::string_view file, std::uint64_t offset, std::uint64_t bytes) {
+  if (offset > file.size() || bytes > file.size() - offset) return {};
+  std::vector<Entry> entries(static_cast<std::size_t>(bytes) / sizeof(Entry));
+  file.copy(reinterpret_cast<char*>(entries.data()), entries.size() * sizeof(Entry),
+            static_cast<std::size_t>(offset));
+  return entries;
+}
+
+template <class Entry, class Edit>
+void edit_elf_table(std::string& file, std::uint64_t offset, std::uint64_t bytes,
+                    const Edit& edit) {
+  for (Entry& entry : elf_table<Entry>(file, offset, bytes)) {
+    edit(entry);
+    std::memcpy(file.data() + offset, &entry, sizeof entry);
+    offset += sizeof entry;
   }
 }
 
@@ -59,58 +68,64 @@ std::string unseen_path(int fd, std::uint64_t serial) {
 
 }  // namespace
 
-Image& Image::make(std::string path, std::string library, std::string source) {
+Image& Image::make(std::string path, MappedFile library, std::string source) {
   std::unique_ptr<Image> image(new Image);
   image->older_ = newest_image;
   image->serial_ = image->older_ ? image->older_->serial_ + 1 : 1;
   image->path_ = std::move(path);
   image->source_ = std::move(source);
-  image->size_ = library.size();
-  image->edit(library);
+  image->library_ = std::move(library);
+  const std::string segments = image->edited_segments();
+  image->uses_origin_ = segments.find("$ORIGIN") != std::string::npos ||
+                        segments.find("${ORIGIN}") != std::string::npos;
 
   const int fd = memfd_create(ModuleCopy::name(image->serial_).c_str(), MFD_CLOEXEC);
-  void* const bytes = fd >= 0 && write_whole(fd, library)
-                          ? mmap(nullptr, library.size(), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0)
-                          : MAP_FAILED;
-  if (bytes == MAP_FAILED) {
+  if (fd < 0 || !write_whole(fd, segments)) {
     const std::string why = std::strerror(errno);
     if (fd >= 0) close(fd);
     refuse_load(image->path_, "it cannot be copied into memory: " + why);
   }
   image->fd_ = fd;
-  image->bytes_ = static_cast<char*>(bytes);
   set_own_copy(image->copy());
   newest_image = image.get();
   return *image.release();
 }
 
-void Image::edit(std::string& library) {
+// The start of the file, which is all that dlopen() reads. Debug info is most of the rest.
+std::string Image::edited_segments() {
+  const std::string_view whole = library_.bytes;
   ElfW(Ehdr) header{};
-  library.copy(reinterpret_cast<char*>(&header), sizeof header);
-  const auto edit_dynamic = [this](ElfW(Dyn) & entry) {
-    if (entry.d_tag == DT_INIT_ARRAY) initialisers_ = entry.d_un.d_ptr;
-    if (entry.d_tag == DT_INIT_ARRAYSZ)
-      initialiser_count_ = std::exchange(entry.d_un.d_val, 0) / sizeof(ElfW(Addr));
-  };
-  each_entry<ElfW(Phdr)>(
-      library, header.e_phoff, header.e_phnum * sizeof(ElfW(Phdr)), [&](const auto& segment) {
-        if (segment.p_type == PT_DYNAMIC)
-          each_entry<ElfW(Dyn)>(library, segment.p_offset, segment.p_filesz, edit_dynamic);
-        if (segment.p_type != PT_LOAD) return;
-        mapped_bytes_ = std::max<std::size_t>(mapped_bytes_, segment.p_offset + segment.p_filesz);
-        extent_ = std::max<std::uintptr_t>(extent_, segment.p_vaddr + segment.p_memsz);
-      });
-  each_entry<ElfW(Shdr)>(
-      library, header.e_shoff, header.e_shnum * sizeof(ElfW(Shdr)), [&](const auto& section) {
-        if (section.sh_type != SHT_DYNSYM) return;
-        each_entry<ElfW(Sym)>(library, section.sh_offset, section.sh_size, [](auto& symbol) {
-          if (ELF32_ST_BIND(symbol.st_info) == STB_GNU_UNIQUE)
-            symbol.st_info = ELF32_ST_INFO(STB_WEAK, ELF32_ST_TYPE(symbol.st_info));
-        });
-      });
-  const std::string_view mapped = std::string_view(library).substr(0, mapped_bytes_);
-  uses_origin_ = mapped.find("$ORIGIN") != std::string_view::npos ||
-                 mapped.find("${ORIGIN}") != std::string_view::npos;
+  whole.copy(reinterpret_cast<char*>(&header), sizeof header);
+  const auto segments =
+      elf_table<ElfW(Phdr)>(whole, header.e_phoff, header.e_phnum * sizeof(ElfW(Phdr)));
+  std::uint64_t size = sizeof header;
+  for (const auto& segment : segments) {
+    size = std::max<std::uint64_t>(size, std::uint64_t{segment.p_offset} + segment.p_filesz);
+    if (segment.p_type == PT_LOAD)
+      extent_ = std::max<std::uintptr_t>(extent_, segment.p_vaddr + segment.p_memsz);
+  }
+  if (size > whole.size())
+    refuse_load(
+        path_, fmt::format("the file is cut short: it has {} of its {} bytes", whole.size(), size));
+  std::string start(whole.substr(0, static_cast<std::size_t>(size)));
+
+  for (const auto& segment : segments) {
+    if (segment.p_type != PT_DYNAMIC) continue;
+    edit_elf_table<ElfW(Dyn)>(start, segment.p_offset, segment.p_filesz, [this](auto& entry) {
+      if (entry.d_tag == DT_INIT_ARRAY) initialisers_ = entry.d_un.d_ptr;
+      if (entry.d_tag == DT_INIT_ARRAYSZ)
+        initialiser_count_ = std::exchange(entry.d_un.d_val, 0) / sizeof(ElfW(Addr));
+    });
+  }
+  for (const auto& section :
+       elf_table<ElfW(Shdr)>(whole, header.e_shoff, header.e_shnum * sizeof(ElfW(Shdr)))) {
+    if (section.sh_type != SHT_DYNSYM) continue;
+    edit_elf_table<ElfW(Sym)>(start, section.sh_offset, section.sh_size, [](auto& symbol) {
+      if (ELF32_ST_BIND(symbol.st_info) == STB_GNU_UNIQUE)
+        symbol.st_info = ELF32_ST_INFO(STB_WEAK, ELF32_ST_TYPE(symbol.st_info));
+    });
+  }
+  return start;
 }
 
 void* Image::open(std::string& problem) {
@@ -135,7 +150,7 @@ void* Image::open(std::string& problem) {
     end_ = placed->l_addr + extent_;
     return library;
   }
-  end_ = mapped_bytes_ = 0;
+  end_ = 0;
   return nullptr;
 }
 
@@ -149,10 +164,7 @@ void Image::initialise() const {
 void Image::retire() {
   retired_ = true;
   set_own_copy(copy());
-  const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
-  const std::size_t kept = (mapped_bytes_ + page - 1) / page * page;
-  if (kept < size_) madvise(bytes_ + kept, size_ - kept, MADV_REMOVE);
-  munmap(bytes_, size_);
+  library_ = {};
   std::string().swap(source_);
 }
 
@@ -160,7 +172,7 @@ const Image* Image::newest() noexcept { return newest_image; }
 
 ModuleCopy Image::copy() const noexcept {
   if (retired_) return {serial_, path_, {}, {}};
-  return {serial_, path_, source_, {bytes_, size_}};
+  return {serial_, path_, source_, library_.bytes};
 }
 
 }  // namespace tracewire::host

@@ -1,11 +1,12 @@
-// host/image.hpp: a module's library, as a private copy in memory.
+// host/image.hpp: a module's library, whose code runs from a private copy in memory.
 //
-// A copy runs and has its lines whatever becomes of the file, and dlopen() never takes it for one
-// that it has seen. It is also edited: its statics are its own, where the linker would bind those
-// that are STB_GNU_UNIQUE to the first library that had them; and its initialisers wait for
-// initialise(), because an exception that passes through dlopen() leaves the linker's lock held.
+// dlopen() never takes a copy for a library that it has seen. The copy is also edited: its statics
+// are its own, where the linker would bind those that are STB_GNU_UNIQUE to the first library that
+// had them; and its initialisers wait for initialise(), because an exception that passes through
+// dlopen() leaves the linker's lock held.
 #pragma once
 
+#include "host/mapped_file.hpp"
 #include "host/symbolizer.hpp"
 
 #include <atomic>
@@ -18,14 +19,14 @@ namespace tracewire::host {
 class Image {
 public:
   // `path` is the file as the user knows it, and `source` its text if it was compiled here. Throws
-  // a wire::Failure if there is no memory.
-  static Image& make(std::string path, std::string library, std::string source);
+  // a wire::Failure if it is cut short, or there is no memory.
+  static Image& make(std::string path, MappedFile library, std::string source);
 
   // As dlopen() does, whose words for a failure it leaves in `problem`.
   void* open(std::string& problem);
   // Runs the constructors of its globals, and lets through what they throw.
   void initialise() const;
-  // Once no call needs it: frees all but its code, so its frames have no lines from then on.
+  // Once no call needs it: lets go of its file, so its frames have no lines from then on.
   void retire();
 
   // These are safe in a signal handler.
@@ -36,17 +37,15 @@ public:
 
 private:
   Image() = default;
-  void edit(std::string& library);
+  std::string edited_segments();
 
   const Image* older_ = nullptr;
   std::uint64_t serial_ = 0;
   std::string path_;
   std::string source_;
+  MappedFile library_;
   int fd_ = -1;
-  char* bytes_ = nullptr;
-  std::size_t size_ = 0;
-  std::size_t mapped_bytes_ = 0;  // How far into the file its segments reach.
-  std::uintptr_t extent_ = 0;     // And how far into memory.
+  std::uintptr_t extent_ = 0;  // How far its segments reach in memory.
   std::uintptr_t initialisers_ = 0;
   std::size_t initialiser_count_ = 0;
   bool uses_origin_ = false;

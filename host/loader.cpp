@@ -150,9 +150,9 @@ void load_plugin(const std::string& path, Server& server, Table& table) {
 void load_native_module(NativeModule module, Server& server, Table& table) {
   record_throws();
   const std::string& path = module.path;
-  if (!module.library.starts_with(ELFMAG))
+  if (!module.library.bytes.starts_with(ELFMAG))
     refuse_load(path, "it is no shared library: invalid ELF header");
-  check_header(path, module.library, module.library.size());
+  check_header(path, module.library.bytes, module.library.bytes.size());
   Image& image = Image::make(path, std::move(module.library), std::move(module.source));
   const std::shared_ptr<Image> lease(&image, [](Image* unused) { unused->retire(); });
   std::string problem;

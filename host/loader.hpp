@@ -2,6 +2,7 @@
 #pragma once
 
 #include "host/function.hpp"
+#include "host/mapped_file.hpp"
 
 #include <string>
 
@@ -15,8 +16,8 @@ void load_plugin(const std::string& path, Server& server, Table& table);
 struct NativeModule {
   std::string name;
   std::string path;
-  std::string library;  // Its bytes.
-  std::string source;   // The text of `path`, if the library was compiled from that.
+  MappedFile library;
+  std::string source;  // The text of `path`, if the library was compiled from that.
 };
 // The same from a copy that shares nothing with any earlier one, and under the module's name.
 void load_native_module(NativeModule module, Server& server, Table& table);

@@ -180,12 +180,11 @@ void Catalog::fill(const CallPtr& call, const Value& module, host::Table& table)
   const bool compiled = suffix == ".so";
   if (!compiled && suffix != ".cpp" && suffix != ".cc" && suffix != ".cxx")
     host::refuse_load(path, "it is no .py, .so or .cpp file, and no loader takes its suffix");
-  std::optional<std::string> bytes = read_file(path);
-  if (!bytes) refuse_unreadable(path, errno);
-  if (compiled)
-    return host::load_native_module({name, path, std::move(*bytes), ""}, server_, table);
-  std::string library = compile(path, *bytes, service_["cache"].text(), *call);
-  host::load_native_module({name, path, std::move(library), std::move(*bytes)}, server_, table);
+  auto file = host::MappedFile::of(path);
+  if (!file) refuse_unreadable(path, errno);
+  std::string source(compiled ? "" : file->bytes);
+  if (!compiled) file = compile(path, source, service_["cache"].text(), *call);
+  host::load_native_module({name, path, std::move(*file), std::move(source)}, server_, table);
 }
 
 // Imports the loader's file, unless this worker has. That file's functions are not served.

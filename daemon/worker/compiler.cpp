@@ -11,6 +11,7 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <charconv>
 #include <chrono>
 #include <csignal>
 #include <cstring>
@@ -21,15 +22,15 @@
 
 #include "host/refusals.hpp"
 #include "host/symbolizer.hpp"
-#include "wire/codec.hpp"
 
 namespace tracewire::worker {
 namespace {
 
 namespace fs = std::filesystem;
+using host::MappedFile;
 using Words = std::vector<std::string>;
 
-constexpr int cache_format = 1;
+constexpr std::string_view cache_format = "1";
 constexpr std::uintmax_t most_cached_bytes = std::uintmax_t{128} << 20U;
 constexpr std::chrono::hours abandoned_after{24};
 constexpr std::size_t most_diagnostic_bytes = std::size_t{64} << 10U;
@@ -95,8 +96,27 @@ Words inputs_in(std::string_view rule) {
   return files;
 }
 
-// An entry holds all that its library was made from, so a hit rests on equal bytes and on no hash.
-// A cache that cannot be used only costs time.
+bool file_holds(const fs::path& path, std::string_view bytes) {
+  const auto file = MappedFile::of(path);
+  return file && file->bytes == bytes;
+}
+
+// Of parts that are each `SIZE:BYTES`, with a dot after the last. None if it is anything else.
+std::vector<std::string_view> parts_of(std::string_view entry) {
+  std::vector<std::string_view> parts;
+  while (entry != ".") {
+    std::size_t size = 0;
+    const auto read = std::from_chars(entry.data(), entry.data() + entry.size(), size);
+    entry.remove_prefix(static_cast<std::size_t>(read.ptr - entry.data()));
+    if (read.ec != std::errc() || !entry.starts_with(':') || size >= entry.size()) return {};
+    parts.push_back(entry.substr(1, size));
+    entry.remove_prefix(1 + size);
+  }
+  return parts;
+}
+
+// An entry's parts are the format, the key, the name and text of each input, and the library. So a
+// hit rests on equal bytes and on no hash. A cache that cannot be used only costs time.
 class LibraryCache {
 public:
   LibraryCache(fs::path folder, const Words& command, const std::string& source) {
@@ -118,44 +138,37 @@ public:
   [[nodiscard]] fs::path folder() const { return entry_.parent_path(); }
 
   // `home` is the source's folder.
-  [[nodiscard]] std::optional<std::string> find(const fs::path& home) const {
-    const auto bytes = entry_.empty() ? std::nullopt : read_file(entry_);
-    if (!bytes) return std::nullopt;
-    try {
-      const wire::Document entry = wire::decode_result(wire::Buffer(*bytes));
-      const tw_value* const parts = entry.root.as.items;
-      if (entry.root.kind != TW_LIST || entry.root.size < 3 || parts[0].kind != TW_INT ||
-          parts[0].as.integer != cache_format)
-        return std::nullopt;
-      Words texts;
-      for (const tw_value& part : std::span(parts + 1, entry.root.size - 1))
-        texts.emplace_back(part.kind == TW_BYTES ? detail::text_of(part) : "");
-      if (texts[0] != key_) return std::nullopt;
-      for (std::size_t i = 2; i + 1 < texts.size(); i += 2)
-        if (read_file(home / texts[i]) != texts[i + 1]) return std::nullopt;
-      utimensat(AT_FDCWD, entry_.c_str(), nullptr, 0);
-      return std::move(texts[1]);
-    } catch (const wire::Failure&) {
-      return std::nullopt;
-    }
+  [[nodiscard]] std::optional<MappedFile> find(const fs::path& home) const {
+    auto entry = entry_.empty() ? std::nullopt : MappedFile::of(entry_);
+    if (!entry) return std::nullopt;
+    const std::vector<std::string_view> parts = parts_of(entry->bytes);
+    if (parts.size() < 3 || parts[0] != cache_format || parts[1] != key_) return std::nullopt;
+    for (std::size_t i = 2; i + 2 < parts.size(); i += 2)
+      if (!file_holds(home / parts[i], parts[i + 1])) return std::nullopt;
+    utimensat(AT_FDCWD, entry_.c_str(), nullptr, 0);
+    entry->bytes = parts.back();
+    return entry;
   }
 
-  // The entry is `[format, key, library, name, text, name, text, …]`. `scratch` is an empty
-  // folder's place beside it, made before the compiler started.
-  void store(const std::string& library, const fs::path& home, const Words& inputs,
+  // `scratch` is a folder in the cache's, and `began` when the compiler started.
+  void store(std::string_view library, const fs::path& home, const Words& inputs,
              const fs::path& scratch, fs::file_time_type began) const {
     if (entry_.empty() || inputs.empty() || library.size() > most_cached_bytes / 2) return;
     std::error_code failed;
-    Words texts{key_, library};
+    std::string bytes;
+    const auto add = [&bytes](std::string_view part) {
+      (bytes += fmt::format("{}:", part.size())) += part;
+    };
+    add(cache_format);
+    add(key_);
     for (const std::string& input : inputs) {
-      auto text = read_file(home / input);
+      const auto text = MappedFile::of(home / input);
       if (!text || fs::last_write_time(home / input, failed) > began) return;
-      texts.insert(texts.end(), {input, std::move(*text)});
+      add(input);
+      add(text->bytes);
     }
-    std::vector<tw_value> parts{detail::int_view(cache_format)};
-    for (const std::string& text : texts) parts.push_back(detail::text_view(text, TW_BYTES));
-    const wire::Buffer bytes =
-        wire::encode_result(detail::items_view(TW_LIST, parts.data(), parts.size()));
+    add(library);
+    bytes += '.';
     const fs::path whole = scratch / "entry";
     const int fd = open(whole.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR);
     if (fd < 0) return;
@@ -287,25 +300,8 @@ void run_compiler(const std::string& path, const Words& command, const fs::path&
 
 }  // namespace
 
-std::optional<std::string> read_file(const std::string& path) {
-  const int fd = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  if (fd < 0) return std::nullopt;
-  const std::unique_ptr<const int, void (*)(const int*)> closing(
-      &fd, [](const int* open) { close(*open); });
-  struct stat found {};
-  fstat(fd, &found);
-  std::string bytes(static_cast<std::size_t>(found.st_size), '\0');
-  for (std::size_t filled = 0; filled < bytes.size();) {
-    const ssize_t size = read(fd, bytes.data() + filled, bytes.size() - filled);
-    if (size < 0 && errno != EINTR) return std::nullopt;
-    if (size == 0) bytes.resize(filled);
-    if (size > 0) filled += static_cast<std::size_t>(size);
-  }
-  return bytes;
-}
-
-std::string compile(const std::string& path, const std::string& source, const std::string& cache,
-                    const host::Call& call) {
+MappedFile compile(const std::string& path, const std::string& source, const std::string& cache,
+                   const host::Call& call) {
   const fs::path home = fs::path(path).parent_path();
   Words command = command_for(path);
   const LibraryCache earlier(cache, command, source);
@@ -320,10 +316,10 @@ std::string compile(const std::string& path, const std::string& source, const st
                                  fmt::format("-fdebug-prefix-map={}={}", home.string(),
                                              host::ModuleCopy::folder)});
   run_compiler(path, command, home, scratch.path, call);
-  auto library = read_file(output);
+  auto library = MappedFile::of(output);
   if (!library) host::refuse_load(path, command[0] + " made no library of it");
-  if (read_file(path) == source)
-    earlier.store(*library, home, inputs_in(read_file(rule).value_or("")), scratch.path, began);
+  if (const auto inputs = MappedFile::of(rule); inputs && file_holds(path, source))
+    earlier.store(library->bytes, home, inputs_in(inputs->bytes), scratch.path, began);
   return std::move(*library);
 }
 

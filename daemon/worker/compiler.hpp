@@ -2,20 +2,17 @@
 // compiler.
 #pragma once
 
-#include <optional>
 #include <string>
 
 #include "host/function.hpp"
+#include "host/mapped_file.hpp"
 
 namespace tracewire::worker {
 
-// Nothing if it cannot be read, and then errno says why.
-std::optional<std::string> read_file(const std::string& path);
-
-// The bytes of the library for `source`, the text of the file at `path`. What was compiled before
+// The library for `source`, the text of the file at `path`. What was compiled before
 // from the same text and headers comes from the folder `cache`, or if that is empty from one of
 // this user's under /tmp. Ends the compiler once `call` is asked to stop. Throws a wire::Failure.
-std::string compile(const std::string& path, const std::string& source, const std::string& cache,
-                    const host::Call& call);
+host::MappedFile compile(const std::string& path, const std::string& source,
+                         const std::string& cache, const host::Call& call);
 
 }  // namespace tracewire::worker

@@ -172,7 +172,7 @@ def test_a_source_is_compiled_once_for_its_text_and_headers(daemon, tools, write
         return (tools / "compilations").stat().st_size - before
 
     assert [run(7), run(7), run(8)] == [1, 0, 1]
-    entries = list(tools.glob("**/*.module"))
+    entries = list(tools.glob("tracewire-cache-*/*.module"))
     assert entries
     for entry in entries:
         entry.write_bytes(entry.read_bytes()[:100])
@@ -199,7 +199,7 @@ def test_a_deadline_ends_the_compiler(board, tools, write):
     assert not status.exists()
     board.remove("hang.cpp")
     assert load(board, write("conv.cpp", MODULE)).answer() == 1
-    assert not list(tools.glob("**/tracewire-compile-*"))
+    assert not list(tools.glob("tracewire-cache-*/tracewire-compile-*"))
 
 
 def test_a_board_without_a_compiler_says_so(start_daemon, write, tmp_path):
