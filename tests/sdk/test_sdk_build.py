@@ -93,12 +93,15 @@ def test_an_installed_tree_builds_and_serves_outside_the_checkout(tmp_path, writ
         r"""
         #include <tracewire/client.hpp>
         #include <cstdio>
+        struct Quiet { void enter() {} };
         int main(int, char** argv) {
           auto board = tracewire::connect(argv[1]);
-          std::printf("%d\n", board.call<int>("kernels.add", 1, 2));
+          auto scope = board.instrumented(Quiet(), tracewire::Timing());
+          std::printf("%d\n", board.call<int>("kernels.add", board.put(1), 2));
           std::puts(board.call<std::string>("sensor.package").c_str());
           try {
-            board.call<double>("sensor.read", 9);
+            board.submit("sensor.read", 9);
+            board.wait_all();
           } catch (const tracewire::RemoteError& error) {
             std::puts(error.what());
           }
@@ -118,9 +121,19 @@ def test_an_installed_tree_builds_and_serves_outside_the_checkout(tmp_path, writ
     assert package.startswith(str(prefix))
     assert trace.startswith("KeyError: 9\n")
     assert "return {1: 0.5}[channel]" in trace
+    line = client.read_text().partition("board.submit")[0].count("\n") + 1
+    assert f"client.cpp:{line}\n" in trace
 
     library = libdir / "libtracewire.so.0"
     exported = run("nm", "--dynamic", "--defined-only", "--demangle", library)
     assert "tracewire::Board::close" in exported
     assert "tracewire::wire::" not in exported
     assert all("tracewire::" in line for line in exported.splitlines())
+
+
+def test_the_library_keeps_every_symbol_that_a_release_has_exported():
+    """Programs that are already compiled need them. Add to the list, and take nothing from it."""
+    library = BUILD / "client" / "cpp" / "libtracewire.so.0"
+    exported = run("nm", "--dynamic", "--defined-only", "--format=just-symbols", library).split()
+    released = (ROOT / "tests" / "sdk" / "released_symbols.txt").read_text().split()
+    assert set(released) - set(exported) == set()
