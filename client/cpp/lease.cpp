@@ -13,6 +13,8 @@ constexpr double release_seconds = 10;
 
 Settings lease_settings(double timeout) { return {.timeout = timeout, .own = true}; }
 
+}  // namespace
+
 class Renewer {
 public:
   void run(const std::shared_ptr<Session>& session, double ttl) {
@@ -48,8 +50,6 @@ private:
   std::condition_variable signal_;
   bool stopped_ = false;
 };
-
-}  // namespace
 
 class Lease {
 public:

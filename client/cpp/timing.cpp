@@ -128,11 +128,17 @@ private:
     return entry->second;
   }
 
+  // No two processes may share a thread's number.
+  std::size_t thread_of(std::size_t process, std::size_t track) {
+    return threads_.try_emplace({process, track}, most_spans + threads_.size() + 1).first->second;
+  }
+
   void add(const Span& span, double start, double end, std::size_t track) {
+    const std::size_t process = process_of(span);
     const auto microseconds = [](double seconds) { return std::round(seconds * 1e9) / 1e3; };
     event(fmt::format(
         R"("ph":"X","name":{},"pid":{},"tid":{},"ts":{:.3f},"dur":{:.3f},"args":{{{}}})",
-        json(span.name), process_of(span), track, microseconds(start),
+        json(span.name), process, thread_of(process, track), microseconds(start),
         microseconds(end) - microseconds(start),
         span.error.empty() ? "" : "\"error\":" + json(span.error)));
     double free_from = start;
@@ -147,6 +153,7 @@ private:
 
   std::string events_;
   std::map<std::pair<std::string, std::int64_t>, std::size_t> processes_;
+  std::map<std::pair<std::size_t, std::size_t>, std::size_t> threads_;
   std::size_t tracks_ = 0;
 };
 

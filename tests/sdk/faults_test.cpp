@@ -343,8 +343,10 @@ TEST_CASE("large bodies get memory in turn, however many a server announces") {
   CHECK(granted == List{1001, 1002});
 
   const ScriptedServer server(answering([](Peer& peer, const Value&) {
+    std::string heads;
     for (int id = 1000; id < 1000 + 65537; ++id)
-      peer.send_message({2, "tw.result", List{id, size}});
+      heads += wire::encode(List{2, "tw.result", List{id, size}}).bytes();
+    peer.send_raw(heads);
   }));
   CHECK_THAT(thrown_by<TransportError>([&] { connect(server.url).call("tw.ping"); }).what(),
              Contains("more than 65536 bodies"));
