@@ -197,7 +197,7 @@ private:
 std::shared_ptr<Observation> Instruments::begin(const std::shared_ptr<Session>& session,
                                                 const Settings& settings, std::string_view name,
                                                 const detail::Packed& arguments) {
-  if (in_hook) return nullptr;
+  if (in_hook || name.substr(name.rfind('/') + 1).starts_with("tw.")) return nullptr;
   session->refuse_if_inherited();
   std::unique_lock lock(mutex_);
   Members members = members_;
@@ -283,7 +283,6 @@ void Instruments::describe_module(const std::shared_ptr<Link>& link, const Value
 
 bool Instruments::required(const std::shared_ptr<Session>& session, Settings settings,
                            std::string_view name) {
-  if (name.substr(name.rfind('/') + 1).starts_with("tw.")) return false;
   std::shared_ptr<Link> link = link_for(*session, name, seconds_from_now(settings.timeout));
   std::unique_lock lock(marks_mutex_);
   if (const auto marked = module_marks_.find(link, name)) return *marked;

@@ -1,7 +1,7 @@
 // client/cpp/instruments.hpp: a board's instruments, and the order in which their hooks run.
 //
 // Any thread. No hook of an instrument runs after its exit(), so the program may then destroy it.
-// Calls that a hook makes are not seen by instruments.
+// Instruments see neither the calls that a hook makes nor the daemon's own functions.
 #pragma once
 
 #include <tracewire/detail/hooked.hpp>

@@ -14,6 +14,7 @@ sdk_lib = shared_library(
   'logins.cpp',
   'refs.cpp',
   'session.cpp',
+  'session_delivery.cpp',
   'socket.cpp',
   'ssh.cpp',
   'timing.cpp',

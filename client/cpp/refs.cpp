@@ -67,23 +67,23 @@ void submit_to(Slot& slot, const Settings& settings, const detail::Site& site,
 // A ref's own traffic is not bound by the options of the call that made it.
 Settings own_settings() { return {.own = true}; }
 
-// The pump ends submitted calls, so it cannot wait for one.
+// `wait` takes a deadline, and says whether `what` was ready by then.
 template <class Wait>
-bool wait_unless_pump(Session& session, Time deadline, const Wait& wait) {
+void await_ready(Session& session, std::string_view what, double timeout, const Wait& wait) {
   session.refuse_if_inherited();
-  if (!session.on_pump()) return wait(deadline);
-  if (wait(Clock::now())) return true;
-  throw std::logic_error(
-      "a hook of a submitted or asynchronous call cannot wait for submitted calls");
+  // The pump ends submitted calls, so it cannot wait for one.
+  if (wait(session.on_pump() ? Clock::now() : seconds_from_now(timeout))) return;
+  if (session.on_pump())
+    throw std::logic_error(
+        "a hook of a submitted or asynchronous call cannot wait for submitted calls");
+  throw wire::Failure(wire::own_error(
+      "DeadlineExceeded", fmt::format("{} not ready after {} s; the calls go on", what, timeout),
+      {{"timeout", timeout}}));
 }
 
 void await_job(Session& session, const Job& job, double timeout) {
-  const auto wait = [&](Time deadline) { return session.ledger().wait(job, deadline); };
-  if (!wait_unless_pump(session, seconds_from_now(timeout), wait))
-    throw wire::Failure(
-        wire::own_error("DeadlineExceeded",
-                        fmt::format("the ref is not ready after {} s; its calls go on", timeout),
-                        {{"timeout", timeout}}));
+  await_ready(session, "the ref is", timeout,
+              [&](Time deadline) { return session.ledger().wait(job, deadline); });
 }
 
 // Lets a result pass, and keeps an error.
@@ -204,11 +204,14 @@ std::shared_ptr<sdk::Slot> Board::launch(std::string_view name, const char* file
   return slot;
 }
 
-void Board::await_all(tw_reply reply) const {
-  sdk::Session& session = *handle_->session();
-  sdk::wait_unless_pump(session, sdk::never,
-                        [&](sdk::Time deadline) { return session.ledger().wait_all(deadline); });
-  sdk::reply_value(sdk::unreported(session.ledger()), reply);
+void Board::await_all(double timeout, tw_reply reply) const {
+  sdk::check_seconds("timeout", timeout);
+  sdk::replying(reply, [&] {
+    sdk::Ledger& ledger = handle_->session()->ledger();
+    sdk::await_ready(*handle_->session(), "submitted calls are", timeout,
+                     [&](sdk::Time deadline) { return ledger.wait_all(deadline); });
+    sdk::reply_value(sdk::unreported(ledger), reply);
+  });
 }
 
 }  // namespace tracewire

@@ -98,6 +98,7 @@ TEST_CASE_METHOD(Probed, "every instrument is asked, and a veto names who said n
   CHECK(support::connect().call<int>("sdk_work.runs", "vetoed") == 0);
 
   taken();
+  CHECK(board.call<std::string>("tw.ping") == "pong");
   CHECK(board.call<std::string>("sdk_work.vital") == "ran");
   CHECK(taken() == "a.before b.before a.after b.after");
 }
@@ -181,9 +182,16 @@ TEST_CASE_METHOD(Probed, "an error in a hook reaches the caller, and hides no ot
                              Contains("in the instrument a, hook failed"));
   CHECK(taken() == lead + "a.failed b.failed c.failed");
 
+  struct Fragile {
+    static void failed(const CallInfo&, const RemoteError& error) {
+      throw std::runtime_error("it saw " + error.kind());
+    }
+  };
+  board.set_instruments(Fragile());
   board.close();
-  CHECK_THAT(thrown_by<TransportError>([&] { board.call("tw.ping"); }).what(),
-             Contains("the board was closed") && Contains("a broke"));
+  CHECK_THAT(thrown_by<TransportError>([&] { board.call("sdk_work.vital"); }).what(),
+             Contains("the board was closed") && Contains("it saw tracewire.TransportError") &&
+                 Contains("in the instrument Fragile, hook failed"));
 }
 
 TEST_CASE("hooks see the call and its outcome, and may call the board", "[instruments]") {
@@ -359,6 +367,32 @@ TEST_CASE("a reservation is renewed, and lost with its link, as a module is", "[
                Contains("conv.run: the module was lost with an earlier connection"));
   }
   CHECK(asked == Value::List{"tw.load_module", "tw.reserve", "tw.renew", "tw.renew"});
+}
+
+TEST_CASE("a module is loaded, called in every way, and loaded again", "[modules]") {
+  const Board board = support::connect();
+  const support::Folder folder;
+  const auto load = [&](const std::string& body) {
+    const std::string text =
+        "import tracewire\n@tracewire.function(required=True)\ndef run(x):\n  ";
+    return board.load_module(board.upload(folder.write("conv.py", text + body)));
+  };
+  const tracewire::Module module = load("return x + 1");
+  CHECK(module.name() == "conv");
+  CHECK(module.functions().at(0).name == "conv.run");
+  const auto scope = board.instrumented(Veto());
+  CHECK(module.call<int>("run", 1) == 2);
+  CHECK(module.options({.timeout = 60}).call_async<int>("run", 2).get() == 3);
+  CHECK(module.stream<int>("run", 3).next() == 4);
+  CHECK(module.submit("run", module.submit("run", 3)).result<int>() == 5);
+  CHECK(module.time("run", 1, kw("number", 2)).number == 2);
+  const std::string site = std::string("measuring_test.cpp:") + std::to_string(__LINE__ + 1);
+  const tracewire::Ref failed = module.submit("run", "text");
+  CHECK_THAT(thrown_by([&] { failed.wait(); }).what(), Contains("TypeError") && Contains(site));
+
+  CHECK(load("return x * 10").call<int>("run", 2) == 20);
+  CHECK(thrown_by([&] { load("return x +"); }).kind() == "SyntaxError");
+  CHECK_THROWS_AS(support::connect().call("conv.run", 1), tracewire::NoSuchFunction);
 }
 
 TEST_CASE("a daemon from before these features is named as too old", "[measuring]") {

@@ -49,6 +49,7 @@ TEST_CASE("submit returns before its call ends, and a wait can have a limit", "[
   CHECK_FALSE(held.done());
   CHECK_THAT(thrown_by<tracewire::DeadlineExceeded>([&] { held.wait(0.01); }).message(),
              Contains("not ready after 0.01 s"));
+  CHECK_THROWS_WITH(board.wait_all(0), Contains("submitted calls are not ready"));
   CHECK_THROWS_AS(held.result(0), tracewire::DeadlineExceeded);
   board.call("sdk_work.open_gate", gate);
   CHECK(held.result<int>() == 7);

@@ -182,9 +182,10 @@ public:
   }
   // Waits for all that has been submitted. Throws the earliest failure that has not been reported,
   // with the rest as its others().
-  void wait_all() const {
+  // If `timeout` passes first, it throws DeadlineExceeded and the calls go on.
+  void wait_all(Seconds timeout = Ref::no_limit) const {
     detail::Outcome<Value::List> outcome("wait_all");
-    await_all(outcome.reply());
+    await_all(timeout.count, outcome.reply());
     if (Value::List failures = outcome.take(); !failures.empty())
       detail::throw_typed(detail::Others::first_of(std::move(failures)));
   }
@@ -289,7 +290,7 @@ private:
   void measure(std::string_view name, const detail::Packed& arguments, tw_reply reply) const;
   std::shared_ptr<sdk::Slot> launch(std::string_view name, const char* file, int line,
                                     const detail::Packed& arguments, tw_reply reply) const;
-  void await_all(tw_reply reply) const;
+  void await_all(double timeout, tw_reply reply) const;
   // Gives a board that is bound to the link on which the module was loaded.
   Board load(std::string_view remote, tw_reply reply) const;
   std::shared_ptr<sdk::Lease> take_lease(const tw_value& options, tw_reply reply) const;
