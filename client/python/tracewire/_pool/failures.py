@@ -1,0 +1,122 @@
+"""Groups the failures of many jobs by root cause, and makes one error stand for them all."""
+
+from __future__ import annotations
+
+import ntpath
+import os
+import traceback
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from .. import _errors
+from .._client import common
+from .._errors import untrusted
+from .._errors.classes import kind_of, record_of
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_MAX_GROUPS_SHOWN = 20
+_MAX_ATTACHED = 5
+
+
+class Failure(NamedTuple):
+    board: str | None  # None if the job never got one.
+    error: BaseException
+
+
+class FailureGroup:
+    """Jobs that failed for one root cause. As text: `37 jobs on 3 boards: KeyError at a.py:6`.
+
+    Attributes:
+        cause: The kind of the error at the far end of the chain, and where it was raised.
+        count: How many jobs failed so.
+        boards: The names of the boards on which they did.
+        error: The first of their errors.
+    """
+
+    def __init__(self, cause: str, error: BaseException) -> None:
+        self.cause = cause
+        self.count = 0
+        self.boards: set[str] = set()
+        self.error = error
+
+    def __str__(self) -> str:
+        where = counted(len(self.boards), "board") if self.boards else "no board"
+        return f"{counted(self.count, 'job')} on {where}: {self.cause}"
+
+    def __repr__(self) -> str:
+        return f"<{self}>"
+
+
+class Tally:
+    def __init__(self, failures: Iterable[Failure] = ()) -> None:
+        self._groups: dict[str, FailureGroup] = {}
+        for failure in failures:
+            self.add(failure)
+
+    def add(self, failure: Failure) -> None:
+        cause = root_cause(failure.error)
+        group = self._groups.setdefault(cause, FailureGroup(cause, failure.error))
+        group.count += 1
+        if failure.board is not None:
+            group.boards.add(failure.board)
+
+    def groups(self) -> list[FailureGroup]:
+        """The largest first."""
+        return sorted(self._groups.values(), key=lambda group: -group.count)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def root_cause(error: BaseException) -> str:
+    seen = {id(error)}
+    while not isinstance(error, _errors.TransportError):
+        behind = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+        if behind is None or id(behind) in seen:
+            break
+        seen.add(id(error := behind))
+    record = record_of(error)
+    kind = record.frame["kind"] if record else kind_of(type(error))
+    places = [
+        (frame.f_code.co_filename, line)
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if not frame.f_code.co_filename.startswith(_PACKAGE)
+    ]
+    for frame in untrusted.maps(record.frame, "traceback") if record else ():
+        if file := untrusted.text(frame, "file"):
+            places.append((file, untrusted.number(frame, "line", 2**30) or 0))
+    # ntpath knows both separators.
+    place = f" at {ntpath.basename(places[-1][0])[:200]}:{places[-1][1]}" if places else ""
+    return _errors.one_line(kind.removeprefix("tracewire.")[:200] + place)
+
+
+def summary(failures: Sequence[Failure]) -> str:
+    groups = Tally(failures).groups()
+    lines = [f"{counted(len(failures), 'job')} failed:", *map(str, groups[:_MAX_GROUPS_SHOWN])]
+    if len(groups) > _MAX_GROUPS_SHOWN:
+        lines.append(f"and {counted(len(groups) - _MAX_GROUPS_SHOWN, 'more cause')}")
+    return "\n  ".join(lines)
+
+
+def first_of(failures: Sequence[Failure]) -> BaseException:
+    """The first error, which tells of all of them, with the rest as `others`."""
+    first = failures[0].error
+    others = [failure.error for failure in failures[1:] if failure.error is not first]
+    vars(first)["others"] = [*vars(first).get("others", ()), *others]
+    _errors.add_note(first, summary(failures))
+    return first
+
+
+def attach_to(passing: BaseException | None, failures: Sequence[Failure]) -> None:
+    """Tells of the failures on an error that is on its way, or else on standard error."""
+    if not failures:
+        return
+    bearer = Exception() if passing is None else passing
+    notes = [f"meanwhile, {summary(failures)}"]
+    _errors.add_note(bearer, notes[0])
+    for group in Tally(failures).groups()[:_MAX_ATTACHED]:
+        notes.append(_errors.attach(bearer, f"the first {group.cause}", group.error))
+    vars(bearer)["others"] = [*vars(bearer).get("others", ()), *(f.error for f in failures)]
+    if passing is None or isinstance(passing, SystemExit) or not hasattr(passing, "add_note"):
+        common.show(2, "tracewire: " + "\n".join(notes) + "\n")  # Python would print no note.
