@@ -1,7 +1,9 @@
-"""The Python side of the benchmarks. peers.py serves the same functions through RPyC."""
+"""The Python side of the benchmarks. Each peer serves its own add, fail and digest."""
 
 import os
 import time
+
+import work
 
 import tracewire
 
@@ -13,13 +15,12 @@ def add(a: int, b: int) -> int:
 
 @tracewire.function
 def fail(depth: int) -> None:
-    if depth <= 1:
-        raise KeyError("no such channel")
-    # Two places, so that the frames are not folded into one.
-    if depth % 2:
-        fail(depth - 1)
-    else:
-        fail(depth - 1)
+    work.descend(depth - 1)
+
+
+@tracewire.function
+def digest(tensor: tracewire.Tensor) -> int:
+    return work.digest(tensor.data)
 
 
 @tracewire.function

@@ -1,182 +1,131 @@
-"""Measures tracewire beside raw sockets and RPyC, and prints the tables of docs/performance.md.
+#!/usr/bin/python3
+"""Measures tracewire beside its peers and raw sockets, and prints the verdicts and the tables.
 
-The rows take turns for several rounds, so that a change in the machine's speed meets all of them.
-Each figure is the median of the rounds' medians.
+It first installs and builds what it needs: tracewire in ./build, unless TRACEWIRE_BUILD names a
+build to take as it is, and the peers in ./build-peers or TRACEWIRE_PEERS. docs/performance.md has
+the method.
 """
 
 from __future__ import annotations
 
 import argparse
-import contextlib
 import os
-import socket
-import statistics
-import subprocess
+import resource
+import sys
 import time
-from collections.abc import Callable
-from typing import NamedTuple
+from pathlib import Path
 
-import msgpack
-import numpy as np
-import rpyc
+import chart
+import entrants
+import goals
+import install
+import measure
+import report
 import stage
+from measure import ONE_CORE, SHAPED, UNPINNED
 
-import tracewire
-
-TENSOR = np.ones(4 << 20, np.float32)
-
-
-class Row(NamedTuple):
-    name: str
-    measure: Callable[[], float]
-    beside: str | None = None
+ROWS = (*goals.GOALS, "small", "recovery", "growth")
+SETTINGS = {"one-core": ONE_CORE, "unpinned": UNPINNED, "shaped": SHAPED}
+FULL, QUICK = measure.Effort(rounds=5, seconds=0.1), measure.Effort(rounds=3, seconds=0.05)
+SHAPED_ROUNDS = 3  # At most: the link hides the machine's noise.
+DOCS = install.ROOT / "docs"
 
 
-def timed(count: int, action: Callable[[], object]) -> Callable[[], float]:
-    def measure() -> float:
-        times = []
-        for _ in range(count + count // 10 + 1):
-            start = time.perf_counter()
-            action()
-            times.append(time.perf_counter() - start)
-        return statistics.median(times[-count:])
-
-    return measure
-
-
-def from_cpp(*arguments: object) -> Callable[[], float]:
-    command = [str(word) for word in (stage.BUILD / "bench" / "round-trip", *arguments)]
-    return lambda: float(subprocess.check_output(command))
-
-
-def failing(function: Callable[..., object], *arguments: object) -> Callable[[], None]:
-    def action() -> None:
-        try:
-            function(*arguments)
-        except KeyError:
-            return
-        raise AssertionError("the call did not fail")
-
-    return action
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--only", nargs="+", action="extend", choices=ROWS, metavar="ROW", help=", ".join(ROWS))
+    add("--on", nargs="+", action="extend", choices=SETTINGS, help="these settings alone")
+    add("--quick", action="store_true", help="fewer and shorter rounds, and no shaped link")
+    add("--no-peers", action="store_true", help="only tracewire and the floors, in this Python")
+    add("--rounds", type=int)
+    add("--seconds", type=float, help="the length of one measurement")
+    add("--chart", type=Path, metavar="FILE", help="write the chart, as SVG")
+    add("--docs", action="store_true", help="put a whole run into docs/performance.md and .svg")
+    options = parser.parse_args()
+    if options.docs and (options.only or options.on or options.quick or options.no_peers):
+        parser.error("--docs takes a whole run, so not --only, --on, --quick or --no-peers")
+    if any(value is not None and value <= 0 for value in (options.rounds, options.seconds)):
+        parser.error("--rounds and --seconds must be above 0")
+    return options
 
 
-def rows(stack: contextlib.ExitStack, count: int) -> list[Row]:
-    def link_to(*peer: object) -> socket.socket:
-        port = int(stack.enter_context(stage.peer(*peer)).address)
-        link = stack.enter_context(socket.create_connection(("127.0.0.1", port)))
-        link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        return link
-
-    def ping_pong() -> object:
-        pong.send(msgpack.packb([0, 1, "handlers.add", [1, 2]]))
-        return msgpack.unpackb(pong.recv(4096))
-
-    def copy() -> None:
-        sink.sendall(TENSOR.data)
-        sink.recv(1)
-
-    served = stack.enter_context(stage.daemon("--python", stage.HANDLERS, "--plugin", stage.PLUGIN))
-    inline = stack.enter_context(stage.daemon("--inline-plugin", stage.PLUGIN))
-    call = stack.enter_context(tracewire.connect(served.address)).call
-    call_inline = stack.enter_context(tracewire.connect(inline.address)).call
-    pong, sink = link_to("ping_pong"), link_to("sink", TENSOR.nbytes)
-    port = int(stack.enter_context(stage.peer("rpyc")).address)
-    root = stack.enter_context(rpyc.connect("127.0.0.1", port)).root
-    rpyc_add, rpyc_fail = root.add, root.fail
-
-    c, python = "raw C ping-pong", "raw Python ping-pong"
-    rival, raw_copy = "failing call, 10 frames, RPyC", "16 MiB, raw socket copy"
-    few, fewer = max(count // 5, 1), max(count // 200, 1)
-    return [
-        Row(c, from_cpp("raw", count)),
-        Row("C++ → inline plugin", from_cpp("call", count, inline.address, "native.add"), c),
-        Row("C++ → plugin", from_cpp("call", count, served.address, "native.add"), c),
-        Row("C++ → Python", from_cpp("call", count, served.address, "handlers.add"), c),
-        Row(python, timed(count, ping_pong)),
-        Row(
-            "Python → inline plugin", timed(count, lambda: call_inline("native.add", 1, 2)), python
-        ),
-        Row("Python → plugin", timed(count, lambda: call("native.add", 1, 2)), python),
-        Row("Python → Python", timed(count, lambda: call("handlers.add", 1, 2)), python),
-        Row("Python → Python, RPyC", timed(few, lambda: rpyc_add(1, 2)), python),
-        Row(rival, timed(few, failing(rpyc_fail, 10))),
-        Row("failing call, 10 frames", timed(few, failing(call, "handlers.fail", 10)), rival),
-        Row(raw_copy, timed(fewer, copy)),
-        Row("16 MiB tensor → plugin", timed(fewer, lambda: call("native.size", TENSOR)), raw_copy),
-        Row(
-            "16 MiB tensor → Python", timed(fewer, lambda: call("handlers.size", TENSOR)), raw_copy
-        ),
-    ]
+def prepare(with_peers: bool) -> None:
+    """With peers, starts again in their venv, so that every Python client runs in the same one."""
+    if "TRACEWIRE_BUILD" not in os.environ:
+        install.tracewire()
+        os.environ["TRACEWIRE_BUILD"] = str(stage.BUILD)
+    if not stage.SDK_CLIENT.exists():
+        sys.exit(f"{stage.SDK_CLIENT} is missing: build with -Dtests=enabled and no sanitizer")
+    if with_peers and not os.environ.get("TRACEWIRE_PEERS_READY"):
+        install.peers()
+        os.environ["TRACEWIRE_PEERS_READY"] = "1"
+        os.execv(install.PEERS_PYTHON, [install.PEERS_PYTHON, *sys.argv])
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
 
-def measure_rows(cores: set[int], rounds: int, count: int) -> dict[str, str]:
-    """Every process inherits the cores from this one."""
-    os.sched_setaffinity(0, cores)
-    with contextlib.ExitStack() as stack:
-        table = rows(stack, count)
-        samples = [{row.name: row.measure() for row in table} for _ in range(rounds)]
-    seconds = {row.name: statistics.median(one[row.name] for one in samples) for row in table}
-    return {
-        row.name: f"{seconds[row.name] * 1e6:,.0f} µs | "
-        + (f"{seconds[row.name] / seconds[row.beside]:.2f}" if row.beside else "1")
-        for row in table
-    }
+def plan_of(rows: list[str], with_peers: bool) -> measure.Plan:
+    plan: measure.Plan = {}
+    for who in entrants.ALL:
+        if who.side in goals.PEERS and not with_peers:
+            continue
+        wanted = {
+            goal.work for name, goal in goals.GOALS.items() if name in rows and goal.needs(who)
+        }
+        for work in who.works.split():
+            if work in wanted or work in rows:
+                plan.setdefault(work, []).append(who)
+    return plan
 
 
-def print_memory() -> None:
-    print("\n| idle process | RSS | PSS |\n|---|--:|--:|")
-    with (
-        stage.daemon("--python", stage.HANDLERS) as python,
-        stage.daemon("--plugin", stage.PLUGIN) as native,
-        stage.peer("rpyc") as rival,
-    ):
-        workers = []
-        for server, name in ((python, "handlers.add"), (native, "native.add")):
-            with tracewire.connect(server.address) as board:
-                board.call(name, 1, 2)
-                workers.append(board.call("tw.status")["services"][0]["workers"][0]["pid"])
-        for name, pid in {
-            "`tracewired`": python.pid,
-            "Python worker": workers[0],
-            "native worker": workers[1],
-            "a worker's keeper": stage.parent(workers[0]),
-            "RPyC server": rival.pid,
-        }.items():
-            sizes = (f"{stage.memory(pid, field) / 1e6:.1f} MB" for field in ("Rss", "Pss"))
-            print(f"| {name} | {' | '.join(sizes)} |")
-
-
-def print_recovery(count: int) -> None:
-    times = []
-    with stage.daemon("--python", stage.HANDLERS) as server:
-        board = tracewire.connect(server.address)
-        for _ in range(count):
-            start = time.perf_counter()
-            with contextlib.suppress(tracewire.Crashed):
-                board.call("handlers.crash")
-            board.call("handlers.add", 1, 2)
-            times.append((time.perf_counter() - start) * 1e3)
-        board.close()
-    print(
-        f"\nFrom a call that crashes to the next result: median {statistics.median(times):.0f} ms, "
-        f"worst {max(times):.0f} ms of {count}."
-    )
+def take(plan: measure.Plan, settings: list[str], effort: measure.Effort) -> measure.Figures:
+    figures = measure.Figures()
+    for setting in settings:
+        begun = time.monotonic()
+        with measure.cores_of(setting):
+            if setting == SHAPED:
+                fewer = effort._replace(rounds=min(effort.rounds, SHAPED_ROUNDS))
+                measure.calls(figures, setting, plan, fewer)
+            else:
+                measure.calls(figures, setting, plan, effort)
+                for who in plan.get("idle", []):
+                    measure.idle_connections(figures, setting, who, effort)
+        print(f"{setting}: {time.monotonic() - begun:.0f} s", file=sys.stderr)
+    for who in plan.get("memory", []):
+        measure.idle_memory(figures, who)
+    return figures
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--calls", type=int, default=3000, help="small calls in each round")
-    options = parser.parse_args()
+    options = parse()
+    with_peers = not options.no_peers
+    prepare(with_peers)
+    rows = options.only or list(ROWS)
+    if "small" in rows:
+        rows += ["inline", "worker", "python"]
+    usual = QUICK if options.quick else FULL
+    effort = measure.Effort(options.rounds or usual.rounds, options.seconds or usual.seconds)
+    chosen = options.on or [name for name in SETTINGS if name != "shaped" or not options.quick]
 
-    cores = os.sched_getaffinity(0)
-    pinned = measure_rows({min(cores)}, options.rounds, options.calls)
-    free = measure_rows(cores, options.rounds, options.calls)
-    print(f"| round trip | one core | ratio | {len(cores)} cores | ratio |\n|---|--:|--:|--:|--:|")
-    for name in pinned:
-        print(f"| {name} | {pinned[name]} | {free[name]} |")
-    print_memory()
-    print_recovery(3 * options.rounds)
+    figures = take(plan_of(rows, with_peers), [SETTINGS[name] for name in chosen], effort)
+    parts = [
+        report.machine(effort),
+        *report.verdicts(figures, [name for name in goals.GOALS if name in rows]),
+        *report.tables(figures, with_peers),
+    ]
+    if "recovery" in rows:
+        parts += report.recovery(measure.recovery(effort))
+    if "growth" in rows:
+        parts += report.growth(measure.growth(effort))
+    text = "\n\n".join(parts)
+    print(text)
+    if options.chart:
+        options.chart.write_text(chart.svg(figures), "utf-8")
+    if options.docs:
+        (DOCS / "performance.svg").write_text(chart.svg(figures), "utf-8")
+        report.replace_in(DOCS / "performance.md", text)
 
 
 if __name__ == "__main__":

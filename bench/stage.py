@@ -1,12 +1,15 @@
-"""Starts the processes that a benchmark needs, and reads their memory."""
+"""Starts the processes that a benchmark needs, and reads their memory and CPU time."""
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import os
 import re
+import select
+import shlex
+import signal
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -14,9 +17,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 HERE = Path(__file__).resolve().parent
-BUILD = Path(os.environ.get("TRACEWIRE_BUILD", HERE.parent / "build"))
+BUILD = Path(os.environ.get("TRACEWIRE_BUILD", HERE.parent / "build")).resolve()
+PEERS = Path(os.environ.get("TRACEWIRE_PEERS", HERE.parent / "build-peers")).resolve()
 HANDLERS = HERE / "handlers.py"
 PLUGIN = BUILD / "bench" / "native.so"
+SDK_CLIENT = BUILD / "bench" / "sdk-client"
+PATIENCE_SECONDS = 120
 
 
 class Server(NamedTuple):
@@ -42,16 +48,84 @@ def daemon(*arguments: object) -> Iterator[Server]:
             process.terminate()
 
 
-@contextlib.contextmanager
-def peer(*arguments: object) -> Iterator[Server]:
-    """A server from peers.py; its address is a port."""
-    command = [sys.executable, str(HERE / "peers.py"), *map(str, arguments)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            assert process.stdout
-            yield Server(process.pid, process.stdout.readline().strip())
-        finally:
-            process.terminate()
+class Program:
+    """A child that is spoken to in lines. It ends, with all that it started, on leaving `with`."""
+
+    def __init__(self, *command: object) -> None:
+        self._command = [str(word) for word in command]
+        path = os.pathsep.join(map(str, (HERE, HERE.parent / "client/python", PEERS / "native")))
+        self._process = subprocess.Popen(
+            self._command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            bufsize=0,
+            # NumPy's idle threads would spin.
+            env={**os.environ, "PYTHONPATH": path, "OPENBLAS_NUM_THREADS": "1"},
+            process_group=0,
+        )
+        self.pid = self._process.pid
+
+    def __enter__(self) -> Program:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        with self._process:
+            os.killpg(self.pid, signal.SIGKILL)
+
+    def read(self) -> str:
+        assert self._process.stdout
+        if not select.select([self._process.stdout], [], [], PATIENCE_SECONDS)[0]:
+            raise TimeoutError(f"{shlex.join(self._command)} is silent")
+        if not (line := self._process.stdout.readline()):
+            raise RuntimeError(f"{shlex.join(self._command)} has ended")
+        return line.decode().strip()
+
+    def ask(self, *words: object) -> str:
+        assert self._process.stdin
+        self._process.stdin.write(" ".join(map(str, words)).encode() + b"\n")
+        return self.read()
+
+
+class Sample(NamedTuple):
+    """One warm run of calls. Times are seconds for one call."""
+
+    median: float
+    p99: float
+    worst: float
+    cpu: float
+    rate: float
+
+
+class Client(Program):
+    """A program that obeys the orders of stopwatch.py."""
+
+    def time(
+        self, work: str, size: int, seconds: float, least: int = 3, server: int | None = None
+    ) -> Sample:
+        """The CPU time is the client's, and that of all the processes of `server`, a pid."""
+        pids = family(server) if server else []
+        before = sum(map(cpu_seconds, pids))
+        answer = self.ask(work, size, seconds, least)
+        served = sum(map(cpu_seconds, pids)) - before
+        warm_up, calls, elapsed, cpu, median, p99, worst = map(float, answer.split())
+        return Sample(median, p99, worst, cpu / calls + served / (warm_up + calls), calls / elapsed)
+
+
+def family(pid: int) -> list[int]:
+    """A process and its descendants, each before its children."""
+    children = collections.defaultdict(list)
+    for other in map(int, filter(str.isdigit, os.listdir("/proc"))):
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            children[parent(other)].append(other)
+    found = [pid]
+    for member in found:
+        found += children[member]
+    return found
+
+
+def cpu_seconds(pid: int) -> float:
+    """Of all its threads. /proc counts in ticks, so this reads what clock_getcpuclockid() names."""
+    return time.clock_gettime(~pid << 3 | 2)
 
 
 def memory(pid: int, field: str = "Rss") -> int:

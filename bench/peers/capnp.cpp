@@ -1,0 +1,105 @@
+// capnp serve | capnp call PORT: Cap'n Proto's two-party RPC. KJ sets TCP_NODELAY by itself.
+#include <capnp/rpc-twoparty.h>
+#include <kj/async-io.h>
+#include <work.capnp.h>
+
+#include "stopwatch.hpp"
+
+namespace {
+
+// Lets a small message be built without the default first segment of 8 KiB.
+constexpr capnp::MessageSize small_message{4, 0};
+
+class Handler final : public Work::Server {
+protected:
+  kj::Promise<void> add(AddContext context) override {
+    const auto terms = context.getParams();
+    context.getResults(small_message).setValue(terms.getA() + terms.getB());
+    return kj::READY_NOW;
+  }
+
+  kj::Promise<void> digest(DigestContext context) override {
+    const auto data = context.getParams().getData();
+    context.getResults(small_message).setValue(bench::digest(data.begin(), data.size()));
+    return kj::READY_NOW;
+  }
+};
+
+kj::Own<kj::NetworkAddress> loopback(kj::AsyncIoContext& io, unsigned port) {
+  return io.provider->getNetwork().parseAddress("127.0.0.1", port).wait(io.waitScope);
+}
+
+class CapnpClient : public bench::Client {
+public:
+  CapnpClient(kj::AsyncIoContext& io, unsigned port)
+      : scope_(io.waitScope),
+        link_(loopback(io, port)->connect().wait(scope_)),
+        party_(*link_),
+        work_(party_.bootstrap().castAs<Work>()) {}
+  // NOLINTNEXTLINE(modernize-use-equals-default): KJ's destructors may throw, and this one may not.
+  ~CapnpClient() noexcept override {}
+
+  std::int64_t add(std::int64_t a, std::int64_t b) override {
+    return start(a, b).wait(scope_).getValue();
+  }
+
+  // The message points at the tensor, and does not copy it.
+  std::function<std::int64_t()> sender(std::span<const float> tensor) override {
+    const capnp::Data::Reader data(reinterpret_cast<const kj::byte*>(tensor.data()),
+                                   tensor.size_bytes());
+    return [this, data] {
+      auto request = work_.digestRequest();
+      const Work::DigestParams::Builder params = request;
+      request.adoptData(
+          capnp::Orphanage::getForMessageContaining(params).referenceExternalData(data));
+      return request.send().wait(scope_).getValue();
+    };
+  }
+
+  void fly(std::size_t width, bench::Stopwatch& watch) override {
+    auto chains = kj::heapArrayBuilder<kj::Promise<void>>(width);
+    while (!chains.isFull()) chains.add(chain(static_cast<std::int64_t>(chains.size()), watch));
+    kj::joinPromises(chains.finish()).wait(scope_);
+  }
+
+private:
+  capnp::RemotePromise<Work::AddResults> start(std::int64_t a, std::int64_t b) {
+    auto request = work_.addRequest(small_message);
+    request.setA(a);
+    request.setB(b);
+    return request.send();
+  }
+
+  kj::Promise<void> chain(std::int64_t slot, bench::Stopwatch& watch) {
+    const auto started = bench::Clock::now();
+    return start(slot, 2).then(
+        [this, slot, started, &watch](Work::AddResults::Reader sum) -> kj::Promise<void> {
+          bench::expect(sum.getValue(), slot + 2);
+          if (watch.lap(started)) return chain(slot, watch);
+          return kj::READY_NOW;
+        });
+  }
+
+  kj::WaitScope& scope_;
+  kj::Own<kj::AsyncIoStream> link_;
+  capnp::TwoPartyClient party_;
+  Work::Client work_;
+};
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  const std::vector<std::string> words(argv + 1, argv + argc);
+  auto io = kj::setupAsyncIo();
+  if (words.size() == 1 && words[0] == "serve") {
+    capnp::TwoPartyServer server(kj::heap<Handler>());
+    auto listener = loopback(io, 0)->listen();
+    std::cout << listener->getPort() << '\n' << std::flush;
+    server.listen(*listener).wait(io.waitScope);
+  } else if (words.size() == 2 && words[0] == "call") {
+    bench::Orders([&] { return std::make_unique<CapnpClient>(io, std::stoi(words[1])); }).obey();
+  } else {
+    std::cerr << "usage: capnp serve | capnp call PORT\n";
+    return 2;
+  }
+}

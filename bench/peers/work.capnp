@@ -1,0 +1,6 @@
+@0x9af18566bdee6752;
+
+interface Work {
+  add @0 (a :Int64, b :Int64) -> (value :Int64);
+  digest @1 (data :Data) -> (value :Int64);
+}
