@@ -81,6 +81,7 @@ void status(Router& router, const CallPtr& call, const Value& /*args*/) {
   bool healthy = true;
   Value::List services;
   for (const auto& service : router.services) {
+    for (const auto& worker : service->workers()) worker->lender.count();
     if (service->retired() || !is_visible(*service, *call->who)) continue;
     healthy = healthy && (service->healthy() || service->modules ||
                           (service->deployed && service->first_load()));
@@ -96,6 +97,9 @@ void status(Router& router, const CallPtr& call, const Value& /*args*/) {
                                {"connections", router.clients.count()},
                                {"calls", core.tally.calls()},
                                {"calls_in_flight", core.open_calls - 1},
+                               {"direct", Value::Map{{"loans", core.direct.loans},
+                                                     {"calls", core.direct.calls},
+                                                     {"taken_over", core.direct.taken_over}}},
                                {"errors", core.tally.errors()},
                                {"services", services},
                                {"upstreams", upstreams}}));

@@ -34,8 +34,12 @@ void check_body(const wire::Buffer& body) {
 
 void Holder::expire(Call& call) { call.give_up(call.deadline_error("before it had started")); }
 
-Call::Call(Core& core, const wire::Request& request)
-    : core(core), name(request.name), options(request.options), caller_id(request.id) {
+Call::Call(Core& core, const wire::Request& request, Clock::time_point received)
+    : core(core),
+      name(request.name),
+      options(request.options),
+      caller_id(request.id),
+      received_(received) {
   if (options.size) {
     size = *options.size;
     options.size.reset();
@@ -191,6 +195,11 @@ void Call::conclude(std::string_view error_kind) {
   if (!caller) return;
   std::exchange(caller, nullptr)->forget(*this);
   if (--core.open_calls == 0 && core.stopping) core.changed();
+}
+
+void Call::count_as_running() {
+  running.set(core.running_calls, 1);
+  running_for_caller.set(who->running, 1);
 }
 
 void Call::settle() {

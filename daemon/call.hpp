@@ -70,7 +70,7 @@ public:
   // For the daemon's own calls: the encoded error, empty on success, and the encoded result.
   using Done = std::function<void(std::string_view error, std::string_view result)>;
 
-  Call(Core& core, const wire::Request& request);
+  Call(Core& core, const wire::Request& request, Clock::time_point received = Clock::now());
   static CallPtr own(Core& core, std::string_view name, const Value::List& args, Done done);
   // Answers for a function that the daemon runs itself: as the only item, if a stream was asked
   // for.
@@ -98,6 +98,7 @@ public:
   [[nodiscard]] wire::Buffer joined_arguments() const;
   // Its handler has ended or will never start, and it is answered.
   void settle();
+  void count_as_running();  // Until then.
   void set_timeout(double seconds);
   void adopt(Call& child);
   // DeadlineExceeded; `how` continues the sentence.
@@ -163,7 +164,7 @@ private:
   void on_deadline();
   void conclude(std::string_view error_kind);
 
-  const Clock::time_point received_ = Clock::now();
+  const Clock::time_point received_;
   std::optional<Clock::time_point> deadline_;
   Clock::time_point passing_on_until_;
   double timeout_ = 0;

@@ -27,6 +27,11 @@ struct Core {
   bool awaits_quiet = false;  // A reservation waits for those.
   bool guarded = false;       // A token has been added, so plain TCP needs one.
   bool stopping = false;
+  struct {
+    std::uint64_t loans = 0;
+    std::uint64_t calls = 0;
+    std::uint64_t taken_over = 0;
+  } direct;
 
   // Set by the Router.
   std::function<void(const CallPtr&)> attach_refs;
@@ -34,6 +39,8 @@ struct Core {
   std::function<bool(const CallPtr&)> pauses;  // Keeps a stream's item unanswered for now.
   std::function<void()> quieter;               // A call has ended while `awaits_quiet`.
   std::function<void(const Caller&)> gone;
+  // Whether any call of the service's functions by this caller would go straight to it.
+  std::function<bool(const Caller&, const Service&)> may_lend;
 
   // Set by the Daemon, which knows every part.
   std::function<void(const CallPtr&)> route;  // Finds who serves the call.

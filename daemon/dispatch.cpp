@@ -22,13 +22,16 @@ CallPtr unqueue(Call& call) {
 
 }  // namespace
 
+void Service::prepare(Call& call) {
+  call.tally = tally_;
+  if (const auto manner = manners_.find(call.name); manner != manners_.end())
+    call.manner = manner->second;
+  if (settings_.timeout && !call.time_left() && !call.options.detached && !is_for_the_worker(call))
+    call.set_timeout(*settings_.timeout);
+}
+
 void Service::submit(const CallPtr& call) {
-  call->tally = tally_;
-  if (const auto manner = manners_.find(call->name); manner != manners_.end())
-    call->manner = manner->second;
-  if (settings_.timeout && !call->time_left() && !call->options.detached &&
-      !is_for_the_worker(*call))
-    call->set_timeout(*settings_.timeout);
+  prepare(*call);
   if (WorkerPeer* worker = waiting_worker(*call)) {
     call->options.reentrant = true;
     return run_on(*worker, call);
@@ -105,8 +108,13 @@ void Service::dispatch() {
     for (const CallPtr& call : queue_.all())
       if (call->holder == this) unqueue(*call)->fail(problem_);
   }
-  for (const auto& worker : workers_) dispatch(worker->reserved);
+  for (const auto& worker : workers_) {
+    if (!worker->reserved.empty()) worker->lender.recall();
+    dispatch(worker->reserved);
+  }
   dispatch(queue_);
+  if (!queue_.empty() && settings_.workers > 1)
+    for (const auto& worker : workers_) worker->lender.recall();
   if (!retired_) return;
   queue_.empty() ? retire() : top_up_after(Seconds(0));
   core_.changed();

@@ -15,6 +15,12 @@ constexpr std::size_t most_kind_bytes = 256;
 constexpr std::size_t most_recent_errors = 100;
 constexpr std::size_t most_recent_bytes = std::size_t{8} << 20U;
 
+// The middle of a step of latency_step().
+double seconds_at(std::size_t step) {
+  const double within = (static_cast<double>(step % steps_per_doubling) + 0.5) / steps_per_doubling;
+  return std::ldexp(1 + within, static_cast<int>(step / steps_per_doubling)) / 1e6;
+}
+
 }  // namespace
 
 void Tally::count(std::string_view error_kind) {
@@ -28,9 +34,12 @@ void Tally::count(std::string_view error_kind) {
 }
 
 void Tally::time(Clock::duration taken) {
-  const double microseconds = std::max(Seconds(taken).count() * 1e6, 1.0);
-  const auto step = static_cast<std::size_t>(std::log2(microseconds) * steps_per_doubling);
-  ++microseconds_[std::min(step, microseconds_.size() - 1)];
+  ++microseconds_[std::min(latency_step(taken), microseconds_.size() - 1)];
+}
+
+void Tally::count_timed(std::size_t step, std::uint64_t calls) {
+  calls_ += calls;
+  microseconds_.at(step) += calls;
 }
 
 Value Tally::errors() const { return Value::Map(errors_.begin(), errors_.end()); }
@@ -42,8 +51,7 @@ Value Tally::latency() const {
     double seen = 0;
     for (std::size_t step = 0; total > 0 && step < microseconds_.size(); ++step) {
       seen += static_cast<double>(microseconds_[step]);
-      if (seen >= share * total)
-        return Value(std::exp2((static_cast<double>(step) + 0.5) / steps_per_doubling) / 1e6);
+      if (seen >= share * total) return Value(seconds_at(step));
     }
     return Value();
   };

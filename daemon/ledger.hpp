@@ -7,6 +7,7 @@
 #include <string>
 
 #include "daemon/caller.hpp"
+#include "daemon/direct/loan.hpp"
 #include "daemon/loop.hpp"
 #include "wire/codec.hpp"
 #include "wire/error.hpp"
@@ -18,14 +19,14 @@ public:
   // `error_kind` is empty for a success.
   void count(std::string_view error_kind);
   void time(Clock::duration taken);
+  // Successes whose latency is at this step.
+  void count_timed(std::size_t step, std::uint64_t calls);
 
   [[nodiscard]] std::uint64_t calls() const { return calls_; }
   [[nodiscard]] Value errors() const;
   [[nodiscard]] Value latency() const;
 
 private:
-  static constexpr std::size_t steps_per_doubling = 8;
-
   std::uint64_t calls_ = 0;
   std::map<std::string, std::uint64_t, std::less<>> errors_;
   std::array<std::uint64_t, 36 * steps_per_doubling> microseconds_{};

@@ -85,7 +85,7 @@ void Link::on_ready(bool readable, bool writable) {
 
 // True if there may be more.
 bool Link::read_once() {
-  if (!socket_ || at_end_ || (reading_ ? paused() : !closed_)) return false;
+  if (!socket_ || at_end_ || lent_ || (reading_ ? paused() : !closed_)) return false;
   std::array<char, 16384> discarded;
   const std::span<char> space = reading_ ? decoder_.space() : discarded;
   const ssize_t count =
@@ -161,6 +161,54 @@ void Link::send(const wire::Chunk& chunk) {
   flush_soon();
 }
 
+void Link::hold() {
+  held_ = true;
+  update_interest();
+}
+
+void Link::lend() {
+  lent_ = true;
+  decoder_.drop_unfinished();
+  timer_.stop();
+  update_interest();
+}
+
+void Link::resume(std::string_view unsent, std::string_view unread) {
+  held_ = lent_ = false;
+  if (!socket_) return;
+  if (!unsent.empty()) {
+    const wire::ByteQueue later = std::exchange(out_, {});
+    out_.append(unsent);
+    out_.append(later.bytes());
+  }
+  if (!unread.empty()) decoder_.feed(unread);
+  // Not from here, which may be inside another link's message.
+  resumed_ = true;
+  flush_soon();
+}
+
+bool Link::send_with(const wire::Notification& notification, const Link& other) {
+  if (!writable_ || full_) return false;
+  wire::ByteQueue message;
+  message.append(out_.bytes());
+  wire::write(message, notification);
+  iovec part{const_cast<char*>(message.bytes().data()), message.size()};
+  const int socket = other.socket_.fd();
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof socket)> control{};
+  const msghdr whole{nullptr, 0, &part, 1, control.data(), control.size(), 0};
+  cmsghdr* const rights = CMSG_FIRSTHDR(&whole);
+  rights->cmsg_len = CMSG_LEN(sizeof socket);
+  rights->cmsg_level = SOL_SOCKET;
+  rights->cmsg_type = SCM_RIGHTS;
+  std::memcpy(CMSG_DATA(rights), &socket, sizeof socket);
+  const ssize_t count = sendmsg(socket_.fd(), &whole, MSG_NOSIGNAL);
+  if (count <= 0) return false;
+  message.take(static_cast<std::size_t>(count));
+  out_ = std::move(message);
+  flush_soon();
+  return true;
+}
+
 void Link::flush_soon() {
   if (full_ || std::exchange(flush_due_, true)) return;
   loop_.defer([this] {
@@ -177,8 +225,8 @@ ssize_t Link::write_some() {
 }
 
 void Link::flush() {
-  if (!socket_ || shaking_hands_) return;
-  const bool was_paused = paused();
+  if (!socket_ || shaking_hands_ || lent_) return;
+  const bool was_paused = std::exchange(resumed_, false) || paused();
   const ssize_t count = write_some();
   if (count < 0 && !would_block()) {
     // What the other end wrote before it went is still to be read, and then the end is seen.
@@ -203,6 +251,7 @@ void Link::flush() {
 }
 
 void Link::update_interest() {
+  if (lent_) return socket_.want(false, false);
   if (shaking_hands_) return socket_.want(true, tls_ && tls_->wants_write());
   // The socket does not report what TLS has read ahead, but being writable brings the next turn.
   socket_.want(!at_end_ && (reading_ ? !paused() : closed_ != nullptr), full_ || buffered());

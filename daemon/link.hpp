@@ -50,6 +50,17 @@ public:
   // Refuses the message that takes those from here on past `bytes` in all.
   void set_budget(std::optional<std::size_t> bytes) { budget_ = bytes; }
 
+  // For the direct line. hold() stops reading; after lend() another process has the socket, and
+  // what is sent waits. resume() ends either, with what that process had not written or not
+  // handled.
+  [[nodiscard]] bool can_lend() const { return !tls_ && reading_ && writable_ && !at_end_; }
+  [[nodiscard]] std::string_view unread() const { return decoder_.unfinished(); }
+  void hold();
+  void lend();
+  void resume(std::string_view unsent, std::string_view unread);
+  // Sends it at once, with a copy of the other link's socket; false if that cannot be done now.
+  bool send_with(const wire::Notification& notification, const Link& other);
+
   // Takes all that the other end has written so far. Not from inside on_message().
   void drain();
   void close();
@@ -71,7 +82,7 @@ private:
   void update_interest();
   void check_alive();
   void linger();
-  [[nodiscard]] bool paused() const { return out_.size() >= pause_at_; }
+  [[nodiscard]] bool paused() const { return held_ || out_.size() >= pause_at_; }
   [[nodiscard]] bool buffered() const { return tls_ && reading_ && !paused() && tls_->buffered(); }
   [[nodiscard]] std::string failure() const;
 
@@ -94,6 +105,9 @@ private:
   bool at_end_ = false;
   bool flush_due_ = false;
   bool full_ = false;
+  bool held_ = false;
+  bool lent_ = false;
+  bool resumed_ = false;
 };
 
 }  // namespace tracewire::daemon

@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "daemon/contract.hpp"
+#include "daemon/direct/lender.hpp"
 #include "daemon/log.hpp"
 #include "wire/token.hpp"
 
@@ -45,7 +46,7 @@ std::vector<CallPtr> Peer::all_given() const {
   return calls;
 }
 
-CallPtr Peer::enter(const wire::Request& request, bool silent) {
+CallPtr Peer::enter(const wire::Request& request, bool silent, Clock::time_point received) {
   // Only after a hello is a call ever looked up by its id, so a stock client may reuse one.
   const std::uint64_t key = typed_ && !silent ? request.id : ++last_key_;
   if (asked_.contains(key))
@@ -55,7 +56,7 @@ CallPtr Peer::enter(const wire::Request& request, bool silent) {
     throw wire::Failure(wire::own_error(
         "ProtocolError", typed_ ? "a body has at least one byte" : "chunks need tw.hello"));
 
-  auto call = std::make_shared<Call>(core_, request);
+  auto call = std::make_shared<Call>(core_, request, received);
   call->caller = this;
   call->caller_key = key;
   call->typed = typed_;
@@ -66,6 +67,15 @@ CallPtr Peer::enter(const wire::Request& request, bool silent) {
   call->options.detached = call->options.detached && is_worker();
   asked_.emplace(key, call);
   ++core_.open_calls;
+  return call;
+}
+
+CallPtr Peer::enter_running(const wire::Request& request, Clock::time_point received) {
+  CallPtr call = enter(request, false, received);
+  call->who = identity_;
+  call->admitted = true;
+  call->count_as_running();
+  if (call->options.timeout) call->set_timeout(*call->options.timeout);
   return call;
 }
 
@@ -190,10 +200,12 @@ bool Peer::ready_for(const Call& call) {
 
 void Peer::forget(Call& call) {
   asked_.erase(call.caller_key);
+  ++answered;
   if (std::exchange(held_back_, false)) core_.dispatch();
 }
 
 void Peer::on_written() {
+  if (lender) lender->lend_if_drained();
   if (link.backlog() < wire::chunk_bytes && !on_drained_.empty())
     for (const auto& action : std::exchange(on_drained_, {})) action();
   if (link.backlog() < most_unread_bytes && std::exchange(held_back_, false)) core_.dispatch();

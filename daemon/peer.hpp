@@ -10,6 +10,8 @@
 
 namespace tracewire::daemon {
 
+class Lender;
+
 class Peer : public Holder, protected Link::Owner {
 public:
   Peer(Core& core, Fd socket, const wire::Limits& limits);
@@ -21,6 +23,12 @@ public:
   void part();
   [[nodiscard]] const CallerPtr& identity() const { return identity_; }
   [[nodiscard]] std::vector<CallPtr> all_asked() const;
+
+  [[nodiscard]] std::size_t open_calls() const { return asked_.size(); }
+  [[nodiscard]] std::weak_ptr<Peer*> weak();
+  [[nodiscard]] bool typed() const { return typed_; }
+  // Takes a request that a worker has read on the direct line, and is running.
+  CallPtr enter_running(const wire::Request& request, Clock::time_point received);
 
   // Sends the call on. `in_chunks` forces that for a small one, so that only it can be refused.
   void give(const CallPtr& call, std::string_view name, bool in_chunks = false);
@@ -57,6 +65,16 @@ public:
   std::uint64_t stored = 0;
   std::uint64_t lingering = 0;  // A count of calls.
 
+  // For the direct line: quick calls in a row, with no other answered between them.
+  struct Streak {
+    std::uint64_t answered = 0;
+    Clock::time_point last;
+    std::uint32_t length = 0;
+    std::uint32_t doublings = 0;
+  } streak;
+  std::uint64_t answered = 0;
+  Lender* lender = nullptr;  // From the start of a loan to its end.
+
 protected:
   void on_message(const wire::Message& message) override;
   void on_written() override;
@@ -71,7 +89,9 @@ protected:
   virtual void on_returning(Call& /*call*/) {}
   virtual void on_released(Call& /*call*/) {}
 
-  CallPtr enter(const wire::Request& request, bool silent);
+  CallPtr enter(const wire::Request& request, bool silent,
+                Clock::time_point received = Clock::now());
+  void introduce(const CallerPtr& who, std::string_view prefix);
   void admit(const CallPtr& call);
   [[nodiscard]] CallPtr given(wire::Id id) const;
   [[nodiscard]] std::vector<CallPtr> all_given() const;  // Oldest first.
@@ -100,7 +120,6 @@ private:
   // In peer_callers.cpp.
   // Sets the call's `who`, or refuses it and gives false.
   bool attribute(Call& call, const CallPtr& parent);
-  void introduce(const CallerPtr& who, std::string_view prefix);
   void tell_gone(const Caller& who);
   void meet(const Value& args);
   void see_off(Caller& who);

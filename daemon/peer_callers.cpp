@@ -5,6 +5,11 @@
 
 namespace tracewire::daemon {
 
+std::weak_ptr<Peer*> Peer::weak() {
+  if (!self_) self_ = std::make_shared<Peer*>(this);
+  return self_;
+}
+
 void Peer::identify(CallerPtr caller) {
   part();
   identity_ = std::move(caller);
@@ -64,9 +69,8 @@ bool Peer::attribute(Call& call, const CallPtr& parent) {
 
 void Peer::introduce(const CallerPtr& who, std::string_view prefix) {
   if (!callers_.try_emplace(who->id, who).second) return;
-  if (!self_) self_ = std::make_shared<Peer*>(this);
   std::erase_if(who->told, [](const auto& peer) { return peer.expired(); });
-  if (!who->gone) who->told.push_back(self_);
+  if (!who->gone) who->told.push_back(weak());
   const wire::Buffer args = wire::encode(Value::List{who->id, who->describe(prefix)});
   link.send(wire::Notification{"tw.caller", args.bytes()});
 }

@@ -31,6 +31,14 @@ Router::Router(Core& core)
   core.pauses = [this](const CallPtr& item) { return reservations.pauses(item); };
   core.quieter = [this] { reservations.advance_soon(); };
   core.gone = [this](const Caller& caller) { part(caller); };
+  core.may_lend = [this](const Caller& who, const Service& service) {
+    const auto in_the_way = [&](const auto& other) {
+      return other->modules ? other->modules->owner.get() == &who && other.get() != &service
+                            : other->reloading() || other->removed;
+    };
+    return !this->core.stopping && reservations.lets_pass(who) &&
+           std::none_of(services.begin(), services.end(), in_the_way);
+  };
 }
 
 void Router::route(const CallPtr& call) {
@@ -85,10 +93,8 @@ void Router::serve(const CallPtr& call) {
   const Builtin* const builtin = find_builtin(name);
   const std::size_t slash = name.find('/');
   if (slash == std::string_view::npos && (!builtin || builtin->need == Need::upload) &&
-      !call->options.stream && !call->parent && !call->caller->is_worker()) {
-    call->running.set(core.running_calls, 1);
-    call->running_for_caller.set(call->who->running, 1);
-  }
+      !call->options.stream && !call->parent && !call->caller->is_worker())
+    call->count_as_running();
   if (builtin) return run_builtin(*this, *builtin, call);
 
   Service* const module = slash == std::string_view::npos ? module_for(*call) : nullptr;
@@ -148,6 +154,11 @@ void Router::part(const Caller& caller) {
   workspaces.gone(caller);
 }
 
+void Router::recall_loans() const {
+  for (const auto& service : services)
+    for (const auto& worker : service->workers()) worker->lender.recall();
+}
+
 void Router::force_abandoned() const {
   for (const auto& service : services)
     for (const auto& worker : service->workers()) worker->force_abandoned();
@@ -188,6 +199,7 @@ void Router::route_unknown(const CallPtr& call) {
 }
 
 void Router::route_parked() {
+  if (core.stopping) recall_loans();
   std::map<std::uint64_t, CallPtr> in_order;
   for (auto& [key, entry] : std::exchange(parked_, {})) {
     entry.second->holder = nullptr;

@@ -26,6 +26,8 @@ public:
   void retire(const std::string& force_because = {});
 
   void submit(const CallPtr& call);
+  void prepare(Call& call);  // Gives it what every call of this service has.
+  [[nodiscard]] Tally& tally() { return *tally_; }
   void abandon(Call& call) override;
   void expire(Call& call) override;
   void each_server(const std::function<void(const Peer&)>& visit) const override;

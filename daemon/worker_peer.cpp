@@ -40,6 +40,7 @@ WorkerPeer::WorkerPeer(Core& core, Service& service, ServiceSettings settings, P
                        bool candidate)
     : Peer(core, std::move(process.calls), limits_for(core)),
       candidate(candidate),
+      lender(core, *this, process.slate()),
       service_(service),
       settings_(std::move(settings)),
       process_(std::move(process)),
@@ -137,6 +138,7 @@ bool WorkerPeer::has_room(bool reentrant) const {
   if (given_.size() >= Slate::slots - 1) return false;
   if (reentrant) return state_ != State::starting;
   if (instruments_ == Instruments::due || instruments_ == Instruments::entering) return false;
+  if (!alone() && lender.lent()) return false;
   return state_ == State::serving && !candidate && link.backlog() < most_backlog_bytes;
 }
 
@@ -185,6 +187,7 @@ void WorkerPeer::on_written() {
 void WorkerPeer::on_response(const CallPtr& call, const wire::Response& response) {
   if (!call->is_own()) service_.note_answer();
   if (call->options.debug && !response.error.empty()) keep_frames(*call, response.error);
+  if (response.error.empty() && response.result.size() < Loan::buffer_bytes / 4) lender.note(*call);
   if (!call->answered() && !call->overdue) return Peer::on_response(call, response);
   release(*call);
   if (!response.error.empty() && !obeys_stop(wire::peek_text(response.error, "kind")))
@@ -300,6 +303,7 @@ void WorkerPeer::retire() {
 }
 
 void WorkerPeer::end_life() {
+  lender.recall();
   life_->end();
   for (const CallPtr& call : reserved.all()) service_.take_back(reserved.remove(*call));
 }
@@ -359,6 +363,7 @@ void WorkerPeer::on_exit(Exit exit) {
   standard_error_.finish();
   link.drain();
   link.close();
+  lender.returned();
   const State before = std::exchange(state_, State::dead);
   instruments_ = Instruments::none;
   end_life();

@@ -1,1 +1,1 @@
-direct_sources = []
+direct_sources = files('lender.cpp')

@@ -1,0 +1,55 @@
+// daemon/worker/borrower.hpp: the worker's half of the direct line, which daemon/direct/loan.hpp
+// explains. It runs on the serving thread, between other jobs.
+#pragma once
+
+#include "daemon/direct/loan.hpp"
+#include "daemon/worker/guests.hpp"
+
+namespace tracewire::worker {
+
+class Served;
+class Worker;
+
+class Borrower {
+public:
+  Borrower(Worker& worker, daemon::Loan& loan) : worker_(worker), loan_(loan) {}
+
+  // These three need the scheduler's lock.
+  // For `tw.lend`. Takes over `socket`, which is -1 if it did not arrive.
+  void borrow(int socket, const Value& terms);
+  void recalled();
+  // True if the call came by the direct line, and its result goes back that way.
+  bool answers(const Served& call, std::string_view result);
+
+private:
+  using Loan = daemon::Loan;
+  enum class Next { wait, go_on, give_back };
+
+  void work();
+  Next take_turn();
+  bool read();
+  bool write();
+  bool advance(Loan::State to);
+  // Runs the next request, which has `bytes`. False if it is the daemon's to handle.
+  bool run(std::string_view bytes, bool more_follow);
+  void give_back();
+
+  Worker& worker_;
+  Loan& loan_;
+  int socket_ = -1;
+  wire::Id id_ = 0;
+  CallerPtr caller_;
+  std::uint64_t caller_id_ = 0;
+  bool typed_ = false;
+  bool alone_ = false;
+
+  Loan::State state_{};
+  std::chrono::steady_clock::time_point read_at_;
+  std::chrono::steady_clock::time_point answered_at_;
+  const Served* running_ = nullptr;  // With the lock.
+  wire::Id request_id_ = 0;
+  std::size_t request_bytes_ = 0;
+  wire::ByteQueue response_;
+};
+
+}  // namespace tracewire::worker
