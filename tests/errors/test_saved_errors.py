@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from likeness import caught, crossed, failing
 
-from tracewire import dump_error, error_class, load_error
+from tracewire import Skipped, dump_error, error_class, error_from_text, load_error
 
 GOLDEN = Path(__file__).with_name("saved_v1.json")
 VALUES = (
@@ -84,9 +84,9 @@ def test_wrong_arguments_are_named(tmp_path):
 
 
 def test_a_reducer_that_calls_reduce_itself_keeps_the_record():
-    error = tracewire.error_from_text(
+    error = error_from_text(
         'Traceback (most recent call last):\n  File "a.py", line 3, in f\nKeyError: 9\n'
     )
     restore, arguments = error.__reduce__()
     assert restore(*arguments).traceback == error.traceback != []
-    assert tracewire.Skipped("local").__reduce__() == (tracewire.Skipped, ("local",))
+    assert Skipped("local").__reduce__() == (Skipped, ("local",))

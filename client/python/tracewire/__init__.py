@@ -25,6 +25,7 @@ __all__ = [
     "Module",
     "NoSuchFunction",
     "Overloaded",
+    "Pool",
     "Ref",
     "RemoteError",
     "ReturnError",
@@ -89,6 +90,7 @@ if TYPE_CHECKING:
     )
     from ._instruments.call_log import CallLog
     from ._instruments.timing import Timing
+    from ._pool.pool import Pool
     from ._tensor import Tensor
     from ._values import Device
 else:
@@ -104,6 +106,7 @@ else:
         "Timing": "._instruments.timing",
         **dict.fromkeys(["Caller", "Interrupted", "Scalar", "TensorSpec"], "._handlers"),
         **dict.fromkeys(["call", "caller", "function", "instrument", "loader"], "._handlers"),
+        "Pool": "._pool.pool",
         "Tensor": "._tensor",
         "Device": "._values",
     }
@@ -111,8 +114,8 @@ else:
     def __getattr__(name):
         from importlib import import_module
 
-        if name == "aio":
-            return import_module(".aio", __name__)
+        if name in ("aio", "dask"):
+            return import_module(f".{name}", __name__)
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         value = globals()[name] = getattr(import_module(_HOMES[name], __name__), name)

@@ -4,26 +4,36 @@ from __future__ import annotations
 
 import io
 import sys
-from importlib import import_module
-from importlib.util import find_spec
 
 import click
 
 from .. import __version__
+from . import (
+    boards,
+    calling,
+    discovery,
+    doctor,
+    files,
+    health,
+    local,
+    login,
+    measuring,
+    running,
+    symbolize,
+)
 
-# Each has a list, `commands`.
 _MODULES = (
-    "boards",
-    "calling",
-    "discovery",
-    "doctor",
-    "files",
-    "health",
-    "local",
-    "login",
-    "measuring",
-    "running",
-    "symbolize",
+    boards,
+    calling,
+    discovery,
+    doctor,
+    files,
+    health,
+    local,
+    login,
+    measuring,
+    running,
+    symbolize,
 )
 
 
@@ -37,10 +47,9 @@ def _tracewire() -> None:
     """
 
 
-for _name in _MODULES:
-    if find_spec(f"{__name__}.{_name}"):
-        for _command in import_module(f"{__name__}.{_name}").commands:
-            _tracewire.add_command(_command)
+for _module in _MODULES:
+    for _command in _module.commands:
+        _tracewire.add_command(_command)
 
 
 def main() -> None:
