@@ -70,6 +70,7 @@ RAW_PYTHON = _other("raw Python", Side.FLOOR, "small", (sys.executable, stage.HE
 INLINE = _ours("C++ → inline plugin", "small flight tensor memory", _CPP, "--inline-plugin")
 WORKER = _ours("C++ → plugin", f"{_NATIVE_WORKS} idle", _CPP, "--plugin")
 PYTHON = _ours("Python → Python", f"{_PYTHON_WORKS} idle", _PYTHON, "--python")
+TVM = _python("TVM", "small fail tensor memory", "tvm")
 
 # Of a peer's two servers, the one that is made for many connections takes the idle ones.
 ALL = (
@@ -87,7 +88,7 @@ ALL = (
     _python("Pyro5, threads", _PYTHON_WORKS, "pyro", "thread"),
     _python("Pyro5, multiplex", f"{_PYTHON_WORKS} idle", "pyro", "multiplex"),
     _python("RPyC", f"{_PYTHON_WORKS} idle", "rpyc"),
-    _python("TVM", "small fail tensor memory", "tvm"),
+    TVM,
     _python("gRPC Python, threads", _PYTHON_WORKS, "grpc", "threads"),
     _python("gRPC Python, asyncio", f"{_PYTHON_WORKS} idle", "grpc", "asyncio"),
 )

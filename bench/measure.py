@@ -6,7 +6,6 @@ import collections
 import contextlib
 import os
 import statistics
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -21,6 +20,7 @@ FRAMES = 10
 IN_FLIGHT = 64
 CONNECTIONS = 1000
 TENSOR_BYTES = 16 << 20
+SHAPED_DELAY_SECONDS = 0.001
 SHAPED_TENSOR_BYTES = 1 << 20  # The whole one takes 1.3 s to cross, whoever sends it.
 
 ONE_CORE, UNPINNED, SHAPED = "one core", "unpinned", "shaped link"
@@ -71,8 +71,7 @@ class Pair:
         self._stack, self._who = stack, who
         self.pid, self._port = stack.enter_context(who.serve())
         if shaped:
-            relay = stage.Program(sys.executable, stage.HERE / "relay.py", self._port)
-            self._port = stack.enter_context(relay).read()
+            self._port = stack.enter_context(stage.slow_link(self._port, SHAPED_DELAY_SECONDS))
         self.client = self.connect()
 
     def connect(self) -> stage.Client:

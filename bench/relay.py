@@ -1,4 +1,4 @@
-"""`relay.py PORT`: a slow link to that loopback port. It prints its own port, then serves.
+"""`relay.py PORT SECONDS`: 100 Mbit to a loopback port, with that delay each way. Prints its port.
 
 In each direction, all connections share one wire, and take turns on it piece by piece. It needs
 neither root nor netem. Unlike a real link it acknowledges at once, so TCP's windows play no part.
@@ -13,13 +13,13 @@ import sys
 import threading
 import time
 
-DELAY_SECONDS = 0.001  # Each way.
 BITS_A_SECOND = 100e6
 PIECE_BYTES = 16384
 
 
 class Wire:
-    def __init__(self) -> None:
+    def __init__(self, delay: float) -> None:
+        self._delay = delay
         self._lock = threading.Lock()
         self._free_at = 0.0
 
@@ -28,7 +28,7 @@ class Wire:
         with self._lock:
             start = max(self._free_at, time.monotonic())
             self._free_at = start + size * 8 / BITS_A_SECOND
-            return start, self._free_at + DELAY_SECONDS
+            return start, self._free_at + self._delay
 
 
 def sleep_until(moment: float) -> None:
@@ -60,12 +60,13 @@ def carry(source: socket.socket, wire: Wire, target: socket.socket) -> None:
 
 
 def main() -> None:
-    out, back = Wire(), Wire()
+    port, delay = int(sys.argv[1]), float(sys.argv[2])
+    out, back = Wire(delay), Wire(delay)
     with socket.create_server(("127.0.0.1", 0)) as server:
         print(server.getsockname()[1], flush=True)
         while True:
             near = server.accept()[0]
-            far = socket.create_connection(("127.0.0.1", int(sys.argv[1])))
+            far = socket.create_connection(("127.0.0.1", port))
             carry(near, out, far)
             carry(far, back, near)
 

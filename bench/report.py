@@ -89,9 +89,10 @@ def _verdict(met: bool | None) -> str:
 
 
 def _outcome(check: goals.Check) -> str:
-    if check.ratio is None:
+    value, rival = check.ratio
+    if value is None:
         return _verdict(None)
-    return f"{check.ratio:.2f} {_verdict(check.met)}" + (check.rival and f" ({check.rival})")
+    return f"{value:.2f} {_verdict(check.met)}".replace("inf", "∞") + (rival and f" ({rival})")
 
 
 def machine(effort: measure.Effort) -> str:

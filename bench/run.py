@@ -69,10 +69,10 @@ def prepare(with_peers: bool) -> None:
 def plan_of(rows: list[str], with_peers: bool) -> measure.Plan:
     plan: measure.Plan = {}
     for who in entrants.ALL:
-        if who.side in goals.PEERS and not with_peers:
+        if who in goals.PEERS and not with_peers:
             continue
         wanted = {
-            goal.work for name, goal in goals.GOALS.items() if name in rows and goal.needs(who)
+            goal.work for name, goal in goals.GOALS.items() if name in rows and who in goal.needs
         }
         for work in who.works.split():
             if work in wanted or work in rows:

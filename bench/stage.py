@@ -10,6 +10,7 @@ import select
 import shlex
 import signal
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -84,6 +85,13 @@ class Program:
         assert self._process.stdin
         self._process.stdin.write(" ".join(map(str, words)).encode() + b"\n")
         return self.read()
+
+
+@contextlib.contextmanager
+def slow_link(port: str, delay_seconds: float) -> Iterator[str]:
+    """Gives a port that leads to that one through relay.py."""
+    with Program(sys.executable, HERE / "relay.py", port, delay_seconds) as relay:
+        yield relay.read()
 
 
 class Sample(NamedTuple):
