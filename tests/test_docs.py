@@ -18,6 +18,7 @@ from harness import BUILD, KERNELS, PLUGIN_INCLUDES, ROOT, TRACEWIRED, compile_p
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 URL = "tcp://127.0.0.1:7411"
+INVENTORY = "boards.toml"  # The one TOML file that is no daemon's config.
 SDK = BUILD / "client" / "cpp"
 SDK_FLAGS = [*PLUGIN_INCLUDES, f"-I{ROOT}/client/cpp/include", f"-L{SDK}", f"-Wl,-rpath,{SDK}"]
 
@@ -57,12 +58,16 @@ def test_the_examples_run(page, tmp_path, start_daemon):
     flags += [("--allow-upload",), ("--state-dir", tmp_path / ".state")]
     url = start_daemon(*(word for flag in flags for word in flag), cwd=tmp_path).url
 
+    for language, text, name in blocks:
+        if language == "toml" and name == INVENTORY:
+            (tmp_path / name).write_text(text.replace(URL, url), "utf-8")
+
     program = ""
     for language, original, name in blocks:
         text = original.replace(URL, url)
         if language == "python" and not name:
             program += text
-        elif language == "toml":
+        elif language == "toml" and name != INVENTORY:
             assert "all is well" in run(TRACEWIRED, "--config", name, "--check")
         elif language == "cpp" and "int main" in text:
             (tmp_path / name).write_text(text, "utf-8")
