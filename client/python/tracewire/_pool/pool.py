@@ -90,6 +90,8 @@ class Pool:
             raise _none_free(job.line, seconds)
         if job.cancelled():
             raise RuntimeError("the pool is closed")
+        if (error := job.exception()) is not None:
+            common.unwrap(ERROR, error)  # Without the frames of `Future`.
         board: Board = job.result()
         return board
 
