@@ -86,10 +86,12 @@ class Pair:
         return sum(stage.memory(pid, field) for pid in stage.family(self.pid))
 
     def hold(self, connections: int) -> int:
-        """Has another client open idle connections, and gives the server's growth in bytes."""
-        holder = self.connect()
+        """Has other clients open idle connections, and gives the server's growth in bytes."""
+        # Several, or one would run out of descriptors.
+        holders = [self.connect() for _ in range(connections // CONNECTIONS)]
         before = self.memory()
-        holder.ask("hold", connections, 0, 0)
+        for holder in holders:
+            holder.ask("hold", CONNECTIONS, 0, 0)
         return self.memory() - before
 
 

@@ -13,6 +13,7 @@ import os
 import resource
 import sys
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import chart
@@ -98,6 +99,18 @@ def take(plan: measure.Plan, settings: list[str], effort: measure.Effort) -> mea
     return figures
 
 
+def sections(
+    figures: measure.Figures, rows: list[str], effort: measure.Effort, with_peers: bool
+) -> Iterator[str]:
+    yield report.machine(effort)
+    yield from report.verdicts(figures, [name for name in goals.GOALS if name in rows])
+    yield from report.tables(figures, with_peers)
+    if "recovery" in rows:
+        yield from report.recovery(measure.recovery(effort))
+    if "growth" in rows:
+        yield from report.growth(measure.growth(effort))
+
+
 def main() -> None:
     options = parse()
     with_peers = not options.no_peers
@@ -110,22 +123,15 @@ def main() -> None:
     chosen = options.on or [name for name in SETTINGS if name != "shaped" or not options.quick]
 
     figures = take(plan_of(rows, with_peers), [SETTINGS[name] for name in chosen], effort)
-    parts = [
-        report.machine(effort),
-        *report.verdicts(figures, [name for name in goals.GOALS if name in rows]),
-        *report.tables(figures, with_peers),
-    ]
-    if "recovery" in rows:
-        parts += report.recovery(measure.recovery(effort))
-    if "growth" in rows:
-        parts += report.growth(measure.growth(effort))
-    text = "\n\n".join(parts)
-    print(text)
+    parts = []
+    for part in sections(figures, rows, effort, with_peers):
+        print(part, end="\n\n", flush=True)  # At once, so that a later failure does not lose it.
+        parts.append(part)
     if options.chart:
         options.chart.write_text(chart.svg(figures), "utf-8")
     if options.docs:
         (DOCS / "performance.svg").write_text(chart.svg(figures), "utf-8")
-        report.replace_in(DOCS / "performance.md", text)
+        report.replace_in(DOCS / "performance.md", "\n\n".join(parts))
 
 
 if __name__ == "__main__":
