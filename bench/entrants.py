@@ -95,7 +95,7 @@ ALL = (
 
 _ONE_SESSION = "TVM cannot: its server takes one connection at a time."
 ABSENT = {
-    "fail": "The native peers have no frames to send. gRPC in Python sends only a status and text.",
+    "fail": "The native peers have no frames to send. TVM and gRPC in Python send only a message.",
     "flight": "gRPC in Python, Pyro5 and RPyC cannot: they have no native handlers. Nor can TVM, "
     "which makes one call at a time.",
     "bulk": _ONE_SESSION,

@@ -127,7 +127,7 @@ def idle_connections(figures: Figures, setting: str, who: Entrant, effort: Effor
         empty, crowded = Pair(stack, who), Pair(stack, who)
         each = crowded.hold(CONNECTIONS) / CONNECTIONS
         for _ in range(effort.rounds):
-            quiet, found = (pair.time("small", 0, effort.seconds / 2) for pair in (empty, crowded))
+            quiet, found = (pair.time("small", 0, effort.seconds) for pair in (empty, crowded))
             figures.add(setting, "idle", who, **found._asdict(), quiet=quiet.median, each=each)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import sys
+import traceback
 from collections.abc import Callable
 
 import numpy as np
@@ -23,6 +24,17 @@ class Client(stopwatch.Client):
 
     def sender(self, tensor: memoryview) -> Callable[[], int]:
         return functools.partial(self.digest, np.asarray(tensor))
+
+    def check_frames(self, depth: int) -> None:
+        names = []
+        try:
+            self.fail(depth)
+        except KeyError as error:
+            names = [
+                frame.name for frame in traceback.extract_tb(error.__traceback__) if frame.line
+            ]
+        if names[-depth:] != ["fail"] + ["descend"] * (depth - 1):
+            raise AssertionError(f"not {depth} frames with their source: {names}")
 
     def recover(self) -> int:
         with contextlib.suppress(tracewire.Crashed):

@@ -55,13 +55,15 @@ class Program:
     def __init__(self, *command: object) -> None:
         self._command = [str(word) for word in command]
         path = os.pathsep.join(map(str, (HERE, HERE.parent / "client/python", PEERS / "native")))
+        self._litter = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+        # NumPy's idle threads would spin.
+        settings = {"PYTHONPATH": path, "TMPDIR": self._litter.name, "OPENBLAS_NUM_THREADS": "1"}
         self._process = subprocess.Popen(
             self._command,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             bufsize=0,
-            # NumPy's idle threads would spin.
-            env={**os.environ, "PYTHONPATH": path, "OPENBLAS_NUM_THREADS": "1"},
+            env={**os.environ, **settings},
             process_group=0,
         )
         self.pid = self._process.pid
@@ -70,7 +72,7 @@ class Program:
         return self
 
     def __exit__(self, *error: object) -> None:
-        with self._process:
+        with self._litter, self._process:
             os.killpg(self.pid, signal.SIGKILL)
 
     def read(self) -> str:

@@ -31,6 +31,9 @@ class Client:
         """Gives a call of the server's `digest`. What it prepares first is not timed."""
         raise NotImplementedError
 
+    def check_frames(self, depth: int) -> None:
+        """Raises if a library that rebuilds a failure's frames has left some out."""
+
     def recover(self) -> int:
         """Crashes the server, and then adds 1 and 2."""
         raise NotImplementedError
@@ -50,6 +53,7 @@ def _checked_call(client: Client, name: str, size: int) -> tuple[Callable[[], ob
     if name == "small":
         return functools.partial(client.add, 1, 2), 3
     if name == "fail":
+        client.check_frames(size)
         return fail, True
     if name == "crash":
         return client.recover, 3

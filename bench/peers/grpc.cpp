@@ -109,7 +109,7 @@ void serve_queue() {
   std::vector<std::unique_ptr<Step>> slots(128);  // More than are ever in flight.
   for (auto& slot : slots)
     slot = std::make_unique<Slot<Terms, &Work::AsyncService::RequestAdd>>(service, *queue);
-  const Slot<Tensor, &Work::AsyncService::RequestDigest> digests(service, *queue);
+  Slot<Tensor, &Work::AsyncService::RequestDigest> digests(service, *queue);
   void* tag = nullptr;
   for (bool ok = false; queue->Next(&tag, &ok);) static_cast<Step*>(tag)->advance(ok);
 }
