@@ -83,7 +83,7 @@ def svg(figures: Figures) -> str:
             f'width="{2 * WIDTH}" font-family="sans-serif" font-size="11">',
             '<rect width="100%" height="100%" fill="#fff"/>',
             *parts,
-            f'<text x="10" y="{y}">Times and rates: loopback, with every process on one core.</text>',
+            f'<text x="10" y="{y}">Times and rates: loopback, all on one core.</text>',
             "</svg>\n",
         )
     )
