@@ -12,6 +12,10 @@ if get_option('unity') == 'on'
   # GCC takes each source for a header, and warns of its anonymous namespaces.
   add_project_arguments(cpp.get_supported_arguments('-Wno-subobject-linkage'), language: 'cpp')
 endif
+# On 32-bit ARM, a function that throws nothing has no unwind table unless it is asked for, and
+# would be missing from a crash's stack.
+unwind_args = host_machine.cpu_family() == 'arm' ? ['-funwind-tables'] : []
+add_project_arguments(unwind_args, language: 'cpp')
 if host_machine.cpu_family() == 'arm'
   # Each use of a vector would bring a note on how GCC 6 passed its iterators.
   add_project_arguments(cpp.get_supported_arguments('-Wno-psabi'), language: 'cpp')
@@ -38,6 +42,10 @@ subdir('client/cpp')
 subdir('cmake')
 meson.override_dependency('tracewire', sdk_dep)
 meson.override_dependency('tracewire-plugin', plugin_dep)
+# For `meson devenv`, whose pkg-config files name no folder of headers.
+foreach folder : ['wire', 'host', 'client/cpp']
+  meson.add_devenv({'CPATH': meson.current_source_dir() / folder / 'include'}, method: 'prepend')
+endforeach
 if not with_daemon
   subdir_done()
 endif

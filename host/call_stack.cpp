@@ -14,6 +14,7 @@ using Frames = std::span<const NativeFrame>;
 std::atomic<Runtime*> the_runtime = nullptr;
 
 bool is_interpreter(const NativeFrame& frame) { return frame.origin == Origin::interpreter; }
+bool is_program(const NativeFrame& frame) { return frame.origin == Origin::program; }
 bool runs_python(const NativeFrame& frame) {
   return is_interpreter(frame) && frame.place.function.starts_with("_PyEval_EvalFrame");
 }
@@ -76,7 +77,10 @@ void append(const Segment& segment, bool newest, const std::string& host, Value:
   };
   // Python's frames stand for all from the interpreter's entry to its newest loop.
   const Frames native = segment.native;
-  const auto entry = std::find_if(native.begin(), native.end(), is_interpreter);
+  auto entry = std::find_if(native.begin(), native.end(), is_interpreter);
+  // On 32-bit ARM the interpreter leaves no frames: it stands after the worker's own.
+  if (entry == native.end() && segment.call && !segment.call->native)
+    entry = std::find_if(native.rbegin(), native.rend(), is_program).base();
   const auto below =
       std::max(entry, std::find_if(native.rbegin(), native.rend(), runs_python).base());
   if (segment.python.empty()) {

@@ -17,6 +17,7 @@
 #include "host/hooks.hpp"
 #include "host/image.hpp"
 #include "host/names.hpp"
+#include "host/registers.hpp"
 #include "host/stack.hpp"
 
 #include <algorithm>
@@ -41,7 +42,7 @@ constexpr std::uintptr_t overflow_reach_bytes = std::uintptr_t{64} << 10U;
 constexpr unsigned seconds_for_another_report = 5;
 
 int report_fd = -1;
-int maps_fd = -1;  // Opened early, since a leak of descriptors may be what ends in the crash.
+int maps_fd = -1;  // In reserve, since a leak of descriptors may be what ends in the crash.
 pid_t reporting_process = 0;
 std::atomic_flag reporting = ATOMIC_FLAG_INIT;
 RawStack dying_stack;
@@ -94,8 +95,10 @@ void put_frames() {
 
 void put_maps() {
   put(maps_heading);
+  // Under qemu-user, the file shows the process as it was when the file was opened.
+  const int fresh = open("/proc/self/maps", O_RDONLY | O_CLOEXEC);
   char block[1024];
-  for (ssize_t size = 0; (size = read(maps_fd, block, sizeof block)) > 0;)
+  for (ssize_t size = 0; (size = read(fresh < 0 ? maps_fd : fresh, block, sizeof block)) > 0;)
     put({block, static_cast<std::size_t>(size)});
 }
 
@@ -117,24 +120,6 @@ void put_copies() {
     for (const std::string_view part : {copy.path, copy.source, copy.library}) put(part);
   }
 }
-
-// The two registers that matter here, and how to undo a call that has only just been made.
-#if defined(__x86_64__)
-std::uintptr_t pc_of(const mcontext_t& state) { return state.gregs[REG_RIP]; }
-std::uintptr_t sp_of(const mcontext_t& state) { return state.gregs[REG_RSP]; }
-void return_to_caller(mcontext_t& state) {
-  state.gregs[REG_RIP] = *reinterpret_cast<const greg_t*>(sp_of(state)) - 1;
-  state.gregs[REG_RSP] += sizeof(greg_t);
-}
-#elif defined(__aarch64__)
-std::uintptr_t pc_of(const mcontext_t& state) { return state.pc; }
-std::uintptr_t sp_of(const mcontext_t& state) { return state.sp; }
-void return_to_caller(mcontext_t& state) { state.pc = state.regs[30] - 4; }
-#else
-std::uintptr_t pc_of(const mcontext_t&) { return UINTPTR_MAX; }
-std::uintptr_t sp_of(const mcontext_t&) { return UINTPTR_MAX; }
-void return_to_caller(mcontext_t&) {}
-#endif
 
 void write_report(int signal, const siginfo_t& info, mcontext_t& state) {
   const auto address = reinterpret_cast<std::uintptr_t>(info.si_addr);
@@ -164,7 +149,7 @@ void write_report(int signal, const siginfo_t& info, mcontext_t& state) {
   real_state = state;
   if (bad_call)
     run_guarded([](void* saved) { return_to_caller(*static_cast<mcontext_t*>(saved)); }, &state);
-  dying_stack.capture_interrupted();
+  dying_stack.capture_interrupted(state);
   state = real_state;
   put_frames();
   put_maps();

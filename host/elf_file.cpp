@@ -64,6 +64,9 @@ std::string build_id_of(Elf* elf) {
 
 const char* symbol_at(Elf* elf, std::uint64_t address) {
   const char* best = nullptr;
+  GElf_Ehdr file;
+  // On 32-bit ARM, the lowest bit of a function's address says that its code is Thumb.
+  const std::uint64_t thumb_bit = gelf_getehdr(elf, &file) && file.e_machine == EM_ARM ? 1 : 0;
   for (Elf_Scn* section = nullptr; elf && (section = elf_nextscn(elf, section));) {
     GElf_Shdr header;
     if (!gelf_getshdr(section, &header)) continue;
@@ -72,7 +75,7 @@ const char* symbol_at(Elf* elf, std::uint64_t address) {
     GElf_Sym symbol;
     for (int i = 0; data && gelf_getsym(data, i, &symbol); ++i) {
       if (GELF_ST_TYPE(symbol.st_info) != STT_FUNC || symbol.st_shndx == SHN_UNDEF ||
-          address - symbol.st_value >= symbol.st_size)
+          address - (symbol.st_value & ~thumb_bit) >= symbol.st_size)
         continue;
       const char* name = elf_strptr(elf, header.sh_link, symbol.st_name);
       // Of aliases, the shortest is the familiar one: `raise` and `read`, not `gsignal`, `__read`.

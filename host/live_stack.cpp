@@ -23,10 +23,10 @@ RawStack taken_stack;
 
 bool advance(State from, State to) { return state.compare_exchange_strong(from, to); }
 
-void on_signal(int) {
+void on_signal(int, siginfo_t*, void* context) {
   if (!pthread_equal(asked_thread, pthread_self()) || !advance(State::asked, State::taking)) return;
   const int error_number = errno;
-  taken_stack.capture_interrupted();
+  taken_stack.capture_interrupted(static_cast<ucontext_t*>(context)->uc_mcontext);
   state = State::taken;
   errno = error_number;
 }
@@ -34,8 +34,8 @@ void on_signal(int) {
 // Only visit_marks() calls it, and so one thread at a time.
 std::vector<RawFrame> ask(pthread_t thread) {
   struct sigaction action {};
-  action.sa_handler = on_signal;
-  action.sa_flags = SA_RESTART | SA_ONSTACK;
+  action.sa_sigaction = on_signal;
+  action.sa_flags = SA_SIGINFO | SA_RESTART | SA_ONSTACK;
   sigaction(SIGRTMIN + 1, &action, nullptr);
 
   advance(State::taken, State::idle);

@@ -7,13 +7,18 @@ signature_dep = declare_dependency(link_with: signature_lib, dependencies: wire_
 
 host_include = include_directories('include')
 # A plugin needs only headers.
-plugin_dep = declare_dependency(include_directories: [wire_include, host_include], dependencies: threads_dep)
+plugin_dep = declare_dependency(
+  include_directories: [wire_include, host_include],
+  compile_args: unwind_args,
+  dependencies: threads_dep,
+)
 install_subdir('include/tracewire', install_dir: get_option('includedir'))
 pkgconfig.generate(
   name: 'tracewire-plugin',
   description: 'Headers for plugins that tracewired serves',
   version: meson.project_version(),
-  extra_cflags: '-pthread',
+  # The same file serves a cross compiler, and only 32-bit ARM's lacks the tables by default.
+  extra_cflags: ['-pthread', '-funwind-tables'],
   libraries: '-pthread',
 )
 

@@ -41,9 +41,10 @@ private:
 struct LentCaller : tw_caller, tw_owner {
   explicit LentCaller(std::shared_ptr<Caller> lent)
       : tw_caller{this, &view}, tw_owner{add, drop}, caller(std::move(lent)) {}
-  static void add(tw_owner* self) { ++static_cast<LentCaller*>(self)->count; }
+  static void add(tw_owner* self) { ++static_cast<LentCaller&>(*self).count; }
   static void drop(tw_owner* self) {
-    if (--static_cast<LentCaller*>(self)->count == 0) delete static_cast<LentCaller*>(self);
+    auto& lent = static_cast<LentCaller&>(*self);
+    if (--lent.count == 0) delete &lent;
   }
 
   std::shared_ptr<Caller> caller;

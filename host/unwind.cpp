@@ -1,5 +1,6 @@
 #include "host/unwind.hpp"
 
+#include "host/registers.hpp"
 #include "host/stack.hpp"
 
 #include <unistd.h>
@@ -56,6 +57,93 @@ Thread& this_thread() {
   return thread;
 }
 
+// One frame, as the unwinder reports it.
+struct Step {
+  std::uintptr_t pc;
+  std::uintptr_t sp;
+  bool interrupted;
+};
+
+#if defined(__arm__)
+// 32-bit ARM unwinds by tables of its own, which know nothing of signals. Code that throws nothing
+// has none unless it was built with -funwind-tables, and so CPython and much of libc, abort()
+// included, end a walk.
+constexpr int thumb_frame_pointer = 7;
+constexpr int arm_frame_pointer = 11;
+constexpr int stack_pointer = 13;
+constexpr std::uintptr_t most_gap_bytes = 64 << 10;
+constexpr std::size_t most_leaf_words = 32;
+constexpr std::uintptr_t most_frame_pointer_offset = 512;
+
+Step step_of(_Unwind_Context* context, const mcontext_t* state) {
+  const std::uintptr_t pc = _Unwind_GetIP(context);
+  const std::uintptr_t sp = _Unwind_GetGR(context, stack_pointer);
+  return {pc, sp, state && pc == pc_of(*state) && sp == sp_of(*state)};
+}
+
+// A walk from a guessed state. The guess is right if it leads through the very frame of `mark`.
+struct Trial {
+  static _Unwind_Reason_Code step(_Unwind_Context* context, void* self) {
+    Trial& trial = *static_cast<Trial*>(self);
+    const Step step = step_of(context, &trial.state);
+    if (trial.count == 0 && !step.interrupted) return _URC_NO_REASON;
+    if (step.sp < std::exchange(trial.sp, step.sp) || ++trial.count > most_frames_walked)
+      return _URC_END_OF_STACK;
+    if (step.sp > trial.mark.address) {
+      trial.passed = trial.function == (reinterpret_cast<std::uintptr_t>(&run_marked) & ~1U);
+      return _URC_END_OF_STACK;
+    }
+    trial.function = _Unwind_GetRegionStart(context) & ~1U;
+    return _URC_NO_REASON;
+  }
+  bool run() {
+    run_guarded([](void* self) { _Unwind_Backtrace(step, self); }, this);
+    return passed;
+  }
+
+  const mcontext_t& state;
+  const Mark& mark;
+  std::uintptr_t sp = 0;
+  std::uintptr_t function = 0;
+  std::size_t count = 0;
+  bool passed = false;
+};
+
+// Sets `state` to the first frame beyond the code without tables that begins at `gap`. A function
+// keeps its return address in the highest word of its frame or, if it calls none, in lr. The frame
+// pointer that its caller may need is either untouched, or saved somewhere in the gap.
+bool bridge_gap(mcontext_t& state, std::uintptr_t gap, const Mark& mark) {
+  const mcontext_t before = state;
+  const auto* const first = reinterpret_cast<const std::uintptr_t*>(gap);
+  const auto leads_on = [&](std::uintptr_t return_address, const std::uintptr_t* sp) {
+    state = before;
+    state.arm_lr = return_address;
+    state.arm_sp = reinterpret_cast<std::uintptr_t>(sp);
+    return_to_caller(state);
+    Trial untouched{state, mark};
+    if (untouched.run() || untouched.count == 0) return untouched.passed;
+    for (const std::uintptr_t* saved = sp; saved-- > first;) {
+      if (*saved - state.arm_sp > most_frame_pointer_offset) continue;
+      state.arm_r7 = state.arm_fp = *saved;
+      if (Trial{state, mark}.run()) return true;
+    }
+    return false;
+  };
+  for (std::size_t words = 0; gap == sp_of(before) && words < most_leaf_words; ++words)
+    if (leads_on(before.arm_lr, first + words)) return true;
+  const std::uintptr_t end = gap + std::min(mark.address - gap, most_gap_bytes);
+  for (const std::uintptr_t* word = first; reinterpret_cast<std::uintptr_t>(word) < end; ++word)
+    if (leads_on(*word, word + 1)) return true;
+  return false;
+}
+#else
+Step step_of(_Unwind_Context* context, const mcontext_t* /*state*/) {
+  int interrupted = 0;
+  const std::uintptr_t pc = _Unwind_GetIPInfo(context, &interrupted);
+  return {pc, _Unwind_GetCFA(context), interrupted != 0};
+}
+#endif
+
 }  // namespace
 
 const Mark* newest_mark() noexcept { return newest; }
@@ -86,11 +174,15 @@ void visit_marks(pthread_t thread, const std::function<void(const Mark*)>& visit
 struct RawStack::Walk {
   static _Unwind_Reason_Code step(_Unwind_Context* context, void* self) {
     Walk& walk = *static_cast<Walk*>(self);
-    int interrupted = 0;
-    const std::uintptr_t pc = _Unwind_GetIPInfo(context, &interrupted);
+    const auto [pc, address, interrupted] = step_of(context, walk.state);
     walk.started = walk.started || interrupted;
     if (!walk.started) return _URC_NO_REASON;
-    const std::uintptr_t address = _Unwind_GetCFA(context);
+#if defined(__arm__)
+    if (address < walk.last_sp) return _URC_END_OF_STACK;  // The tables mislead in a prologue.
+    walk.last_sp = address;
+    walk.last_r7 = _Unwind_GetGR(context, thumb_frame_pointer);
+    walk.last_fp = _Unwind_GetGR(context, arm_frame_pointer);
+#endif
     if (pc == 0 || address > walk.boundary || ++walk.count > most_frames_walked)
       return _URC_END_OF_STACK;
     for (; walk.mark && address > walk.mark->address; walk.mark = walk.mark->older) ++walk.call;
@@ -105,6 +197,21 @@ struct RawStack::Walk {
   const Mark* mark = newest;
   std::uint32_t call = 0;
   std::size_t count = 0;
+  mcontext_t* state = nullptr;
+#if defined(__arm__)
+  void go_on_past_gaps() {
+    if (!started) stack.add(pc_of(*state), call);
+    while (mark) {
+      if (std::exchange(started, false)) state->arm_r7 = last_r7, state->arm_fp = last_fp;
+      if (!bridge_gap(*state, std::max(last_sp, sp_of(*state)), *mark)) return;
+      _Unwind_Backtrace(step, this);
+    }
+  }
+
+  std::uintptr_t last_sp = 0;
+  std::uintptr_t last_r7 = 0;
+  std::uintptr_t last_fp = 0;
+#endif
 };
 
 void RawStack::capture_here(std::uintptr_t boundary) noexcept {
@@ -114,10 +221,16 @@ void RawStack::capture_here(std::uintptr_t boundary) noexcept {
   finish();
 }
 
-void RawStack::capture_interrupted() noexcept {
+void RawStack::capture_interrupted(mcontext_t& state) noexcept {
   size_ = overwritten_ = skipped_ = 0;
   Walk walk{*this, false};
-  run_guarded([](void* state) { _Unwind_Backtrace(Walk::step, state); }, &walk);
+  walk.state = &state;
+  run_guarded([](void* self) { _Unwind_Backtrace(Walk::step, self); }, &walk);
+#if defined(__arm__)
+  const mcontext_t real_state = state;
+  run_guarded([](void* self) { static_cast<Walk*>(self)->go_on_past_gaps(); }, &walk);
+  state = real_state;
+#endif
   finish();
 }
 

@@ -5,6 +5,8 @@
 
 #include "host/function.hpp"
 
+#include <ucontext.h>
+
 #include <cstdint>
 #include <span>
 
@@ -40,7 +42,8 @@ public:
   void capture_here(std::uintptr_t boundary) noexcept;
   // In a signal handler: from the instruction that was interrupted. A stack so broken that reading
   // it faults gives the frames up to there, if the fault's handler calls escape_fault().
-  void capture_interrupted() noexcept;
+  // `state` is the signal's own context, and is as it was afterwards.
+  void capture_interrupted(mcontext_t& state) noexcept;
 
   [[nodiscard]] std::span<const RawFrame> frames() const noexcept { return {frames_, size_}; }
 
