@@ -48,20 +48,25 @@ subdir('access')
 subdir('direct')
 subdir('system')
 subdir('workspace')
+# These run once. They are large and slow to compile, for CLI11's and toml++'s templates.
+cold_lib = static_library(
+  'cold', 'config.cpp', 'flags.cpp',
+  cpp_args: get_option('debug') ? ['-g1'] : [],
+  dependencies: [net_dep, dependency('libuv'), dependency('CLI11'), dependency('tomlplusplus')],
+  override_options: get_option('optimization') in ['2', '3'] ? ['optimization=s'] : [],
+)
 tracewired = executable(
   'tracewired',
-  'address.cpp', 'builtins.cpp', 'call.cpp', 'call_queue.cpp', 'clients.cpp', 'config.cpp',
-  'daemon.cpp', 'death.cpp', 'dispatch.cpp', 'flags.cpp', 'inline_plugins.cpp', 'ledger.cpp',
+  'address.cpp', 'builtins.cpp', 'call.cpp', 'call_queue.cpp', 'clients.cpp',
+  'daemon.cpp', 'death.cpp', 'dispatch.cpp', 'inline_plugins.cpp', 'ledger.cpp',
   'life.cpp', 'link.cpp', 'listener.cpp', 'log.cpp', 'loop.cpp', 'main.cpp', 'modules.cpp',
   'output_pipe.cpp', 'peer.cpp', 'peer_callers.cpp', 'process.cpp', 'refs.cpp', 'reservations.cpp',
   'router.cpp', 'service.cpp', 'settings.cpp', 'splice.cpp', 'transfer.cpp', 'upstream.cpp',
   'worker_peer.cpp', 'worker_status.cpp',
   access_sources, direct_sources, system_sources, workspace_sources,
   cpp_args: '-DTRACEWIRE_BIN_TO_WORKERS="@0@"'.format(bin_to_workers),
-  dependencies: [
-    host_dep, threads_dep, dependency('libuv'), dependency('CLI11'), dependency('tomlplusplus'),
-    net_dep,
-  ],
+  link_with: cold_lib,
+  dependencies: [host_dep, threads_dep, dependency('libuv'), net_dep],
   install: true,
 )
 daemon_programs += tracewired
