@@ -115,6 +115,9 @@ public:
   // It can stay with a worker for as long as its caller likes, while the worker serves others.
   [[nodiscard]] bool lingers() const { return !manner.blocks || large(); }
   [[nodiscard]] std::optional<double> time_left() const;
+  [[nodiscard]] Transfer* transfer(wire::Side side) const {
+    return (side == wire::Side::request ? upload : download).get();
+  }
 
   Core& core;
   const std::string name;

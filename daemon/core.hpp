@@ -39,6 +39,9 @@ struct Core {
   std::function<bool(const CallPtr&)> pauses;  // Keeps a stream's item unanswered for now.
   std::function<void()> quieter;               // A call has ended while `awaits_quiet`.
   std::function<void(const Caller&)> gone;
+  // Set if there are inline plugins: runs a plain request for one, unless it must take the long
+  // way.
+  std::function<bool(Peer&, const wire::Request&)> answer_inline;
   // Whether any call of the service's functions by this caller would go straight to it.
   std::function<bool(const Caller&, const Service&)> may_lend;
 

@@ -20,17 +20,37 @@ thread_local host::Call* current = nullptr;
 
 class InlineCall final : public host::Call {
 public:
-  InlineCall(InlinePlugins& plugins, const host::Function& function, daemon::Call& call)
-      : plugins_(plugins), function_(function), call_(call) {
-    if (call.options.trace) started_ = Clock::now();
+  InlineCall(InlinePlugins& plugins, const host::Function& function, const CallPtr& call)
+      : plugins_(plugins),
+        function_(function),
+        core_(call->core),
+        call_(call),
+        plain_(call->options.plain) {
+    if (call->options.trace) started_ = Clock::now();
   }
+  InlineCall(InlinePlugins& plugins, const host::Function& function, Core& core, Peer& client,
+             const wire::Request& request)
+      : plugins_(plugins),
+        function_(function),
+        core_(core),
+        client_(&client),
+        request_(&request),
+        plain_(!client.typed() || request.options.plain) {}
 
-  wire::Document arguments;
-
-  void reply(wire::Buffer result) {
-    ended_ = true;
-    send_span({});
-    call_.reply(Slice(std::move(result)));
+  // `timing` is the option `time`.
+  void invoke(const wire::Buffer& body, std::uint32_t changed, std::string_view timing) {
+    // Nothing keeps a call past the end of a plain function, so it can lie on the stack.
+    const std::shared_ptr<host::Call> self(std::shared_ptr<void>(), this);
+    const wire::Decoding how{.limits = core_.settings.limits, .changed = changed};
+    const auto arguments = bind_arguments(*this, body, how, arguments_);
+    if (!arguments) return;
+    current = this;
+    host::run_marked(function_, [&] {
+      if (timing.empty()) return void(function_.start(self, *arguments));
+      const Value timed = host::measure(self, *arguments, timing, most_seconds_timed);
+      if (!timed.is_nil()) reply(wire::encode(timed));
+    });
+    current = nullptr;
   }
 
   [[nodiscard]] const host::Function& function() const override { return function_; }
@@ -38,46 +58,64 @@ public:
     if (ended_) return;
     attempt(*this, [&] {
       function_.signature.check_result(result);
-      const wire::Encoding how{call_.core.settings.limits, call_.options.plain};
-      reply(changes_.after(wire::encode_result(result, how), arguments, how));
+      const wire::Encoding how{core_.settings.limits, plain_};
+      reply(changes_.after(wire::encode_result(result, how), arguments_, how));
     });
   }
   void fail(const tw_value& error) override {
     if (std::exchange(ended_, true)) return;
     const wire::Buffer encoded = wire::encode_error(error);
     send_span(wire::peek_text(encoded.bytes(), "kind"));
-    call_.fail(encoded.bytes());
+    call().fail(encoded.bytes());
   }
   using host::Call::fail;
   void emit(const tw_value& /*item*/) override {}  // Streams are refused when they are loaded.
   [[nodiscard]] bool ended() const override { return ended_; }
   [[nodiscard]] bool stop_requested() const override { return false; }
-
   [[nodiscard]] std::shared_ptr<host::Caller> caller() const override {
-    return plugins_.caller_of(*call_.who);
+    return plugins_.caller_of(call_ ? *call_->who : *client_->identity());
   }
-  [[nodiscard]] host::Arguments changed() const override {
-    return {arguments.changed.data(), arguments.changed.size()};
-  }
+  [[nodiscard]] host::Arguments changed() const override { return arguments_.changed; }
   void change(std::size_t index, const tw_value& now) override { changes_.set(index, now); }
 
 private:
+  daemon::Call& call() {
+    if (!call_) call_ = client_->enter_running(*request_, Clock::now());
+    return *call_;
+  }
+
+  void reply(wire::Buffer result) {
+    ended_ = true;
+    if (!call_ && result.size() <= wire::chunk_bytes) {
+      client_->link.send(wire::Response{request_->id, {}, result.bytes()});
+      ++client_->answered;
+      return core_.tally.count({});
+    }
+    send_span({});
+    call().reply(Slice(std::move(result)));
+  }
+
   void send_span(std::string_view error_kind) const {
-    if (!call_.options.trace || !call_.caller) return;
-    Value span = Value::Map{{"name", call_.name},
-                            {"host", call_.core.host},
+    if (!call_ || !call_->options.trace || !call_->caller) return;
+    Value span = Value::Map{{"name", call_->name},
+                            {"host", core_.host},
                             {"pid", getpid()},
                             {"start", 0.0},
                             {"seconds", Seconds(Clock::now() - started_).count()},
                             {"calls", Value::List()}};
     if (!error_kind.empty()) span.set("error", error_kind);
-    const wire::Buffer args = wire::encode(Value::List{call_.caller_id, span});
-    call_.caller->link.send(wire::Notification{"tw.span", args.bytes()});
+    const wire::Buffer args = wire::encode(Value::List{call_->caller_id, span});
+    call_->caller->link.send(wire::Notification{"tw.span", args.bytes()});
   }
 
   InlinePlugins& plugins_;
   const host::Function& function_;
-  daemon::Call& call_;
+  Core& core_;
+  CallPtr call_;
+  Peer* client_ = nullptr;
+  const wire::Request* request_ = nullptr;
+  const bool plain_;
+  wire::Document arguments_;
   Changes changes_;
   Clock::time_point started_;
   bool ended_ = false;
@@ -95,18 +133,14 @@ void InlinePlugins::load(const std::string& path) {
 }
 
 void InlinePlugins::run(const host::Function& function, const CallPtr& call) {
-  const auto running = std::make_shared<InlineCall>(*this, function, *call);
-  const wire::Decoding how{.limits = core_.settings.limits, .changed = call->options.changed};
-  const auto arguments =
-      bind_arguments(*running, call->joined_arguments(), how, running->arguments);
-  if (!arguments) return;
-  current = running.get();
-  host::run_marked(function, [&] {
-    if (call->options.time.empty()) return void(function.start(running, *arguments));
-    const Value timed = host::measure(running, *arguments, call->options.time, most_seconds_timed);
-    if (!timed.is_nil()) running->reply(wire::encode(timed));
-  });
-  current = nullptr;
+  InlineCall(*this, function, call)
+      .invoke(call->joined_arguments(), call->options.changed, call->options.time);
+}
+
+void InlinePlugins::run(const host::Function& function, Peer& client,
+                        const wire::Request& request) {
+  InlineCall(*this, function, core_, client, request)
+      .invoke(wire::join_arguments(request.args, request.kwargs), 0, {});
 }
 
 std::shared_ptr<host::Caller> InlinePlugins::caller_of(const Caller& who) {

@@ -20,6 +20,9 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr int reads_per_turn = 4;
+constexpr std::size_t header_bytes = 32;
+constexpr std::size_t least_uncopied_bytes = 4096;
+constexpr std::size_t least_piped_bytes = 32768;
 constexpr Seconds time_to_read_on = 2s;  // For a peer whose link is being closed.
 constexpr auto alive_check_time = 1s;
 
@@ -71,7 +74,10 @@ void Link::on_ready(bool readable, bool writable) {
     if (shaking_hands_ || !tls_) return update_interest();
     writable = true;
   }
-  if (writable) flush();
+  if (writable) {
+    awaits_room_ = false;
+    flush();
+  }
   readable = readable || buffered();
   try {
     for (int reads = 0; readable && reads < reads_per_turn; ++reads) readable = read_once();
@@ -86,31 +92,66 @@ void Link::on_ready(bool readable, bool writable) {
 // True if there may be more.
 bool Link::read_once() {
   if (!socket_ || at_end_ || lent_ || (reading_ ? paused() : !closed_)) return false;
+  if (reading_ && chunk_.missing > 0) return read_chunk();
   std::array<char, 16384> discarded;
-  const std::span<char> space = reading_ ? decoder_.space() : discarded;
+  std::span<char> space = reading_ ? decoder_.space() : discarded;
+  // Another chunk is likely, and what is read along with its header has to be copied.
+  if (std::exchange(chunk_.just_ended, false))
+    space = space.first(std::min(space.size(), header_bytes));
   const ssize_t count =
       tls_ && reading_ ? tls_->read(space) : recv(socket_.fd(), space.data(), space.size(), 0);
-  if (count < 0 && would_block()) {
-    take_messages();  // Gives the buffer back.
-    return false;
-  }
-  if (count <= 0) {
-    at_end_ = true;
-    if (closed_) {
-      linger();
-    } else if (count < 0) {
-      end(failure(), false);
-    } else {
-      pollfd hung_up{socket_.fd(), 0, 0};
-      end(decoder_.unfinished().empty() ? "closed by the other end"
-                                        : "closed by the other end in the middle of a message",
-          poll(&hung_up, 1, 0) == 0);
-    }
-    return false;
-  }
+  if (came_nothing(count)) return false;
   if (reading_) decoder_.commit(static_cast<std::size_t>(count));
   take_messages();
+  if (reading_ && !tls_ && !paused() && !decoder_.unfinished().empty()) take_begun_chunk();
   return static_cast<std::size_t>(count) == space.size() || buffered();
+}
+
+bool Link::came_nothing(ssize_t count) {
+  if (count > 0) return false;
+  if (count < 0 && would_block()) {
+    take_messages();  // Gives the buffer back.
+    return true;
+  }
+  at_end_ = true;
+  if (closed_) {
+    linger();
+  } else if (count < 0) {
+    end(failure(), false);
+  } else {
+    pollfd hung_up{socket_.fd(), 0, 0};
+    end(midway() ? "closed by the other end in the middle of a message" : "closed by the other end",
+        poll(&hung_up, 1, 0) == 0);
+  }
+  return true;
+}
+
+void Link::take_begun_chunk() {
+  const auto begun = wire::peek_chunk(decoder_.unfinished());
+  if (!begun || begun->size - begun->part.bytes.size() < least_piped_bytes ||
+      !owner_.passes_on(begun->part.side, begun->part.id, begun->size))
+    return;
+  chunk_ = {begun->part.side, begun->part.id, begun->size - begun->part.bytes.size(), false};
+  owner_.on_message(begun->part);
+  decoder_.drop_unfinished();
+}
+
+bool Link::read_chunk() {
+  const std::size_t wanted = chunk_.missing;
+  Pipe* const pipe = owner_.passes_on(chunk_.side, chunk_.id, wanted) ? Pipe::shared() : nullptr;
+  // Without a pipe, the rest goes to the decoder as a chunk of its own.
+  if (!pipe) {
+    wire::ByteQueue header;
+    wire::write_header(header, chunk_.side, chunk_.id, std::exchange(chunk_.missing, 0));
+    decoder_.feed(header.bytes());
+    return true;
+  }
+  const ssize_t count = pipe->fill(socket_.fd(), wanted);
+  if (came_nothing(count)) return false;
+  chunk_.missing -= pipe->size();
+  chunk_.just_ended = chunk_.missing == 0;
+  owner_.on_piped(chunk_.side, chunk_.id, *pipe);
+  return chunk_.just_ended;
 }
 
 void Link::take_messages() {
@@ -132,7 +173,7 @@ void Link::take_messages() {
 
 void Link::end(const std::string& reason, bool can_still_write) {
   reading_ = false;
-  if (can_still_write && !decoder_.unfinished().empty())
+  if (can_still_write && midway())
     return owner_.on_refused(wire::own_error("ProtocolError", "the connection was " + reason),
                              wire::peek_request_id(decoder_.unfinished()));
   owner_.on_end(reason, can_still_write);
@@ -146,7 +187,7 @@ void Link::send(const wire::Chunk& chunk) {
   if (!writable_) return;
   wire::write_header(out_, chunk);
   std::string_view rest = chunk.bytes;
-  if (!full_ && !tls_) {
+  if (!full_ && !tls_ && rest.size() >= least_uncopied_bytes) {
     // Straight from where the bytes lie; only what does not fit is copied.
     std::array<iovec, 2> parts{{{const_cast<char*>(out_.bytes().data()), out_.size()},
                                 {const_cast<char*>(rest.data()), rest.size()}}};
@@ -159,6 +200,26 @@ void Link::send(const wire::Chunk& chunk) {
   }
   out_.append(rest);
   flush_soon();
+}
+
+void Link::send(wire::Side side, wire::Id id, Pipe& chunk) {
+  wire::write_header(out_, side, id, chunk.size());
+  const ssize_t count =
+      ::send(socket_.fd(), out_.bytes().data(), out_.size(), MSG_NOSIGNAL | MSG_MORE);
+  out_.take(static_cast<std::size_t>(std::max<ssize_t>(count, 0)));
+  if (out_.empty()) chunk.drain_into(socket_.fd());
+  const std::size_t left = chunk.size();
+  chunk.read(out_.space(left));
+  out_.commit(left);
+  flush_soon();
+}
+
+bool Link::congested() {
+  pollfd room{socket_.fd(), POLLOUT, 0};
+  if (!writable_ || lent_ || poll(&room, 1, 0) != 0) return false;
+  awaits_room_ = true;
+  update_interest();
+  return true;
 }
 
 void Link::hold() {
@@ -254,7 +315,8 @@ void Link::update_interest() {
   if (lent_) return socket_.want(false, false);
   if (shaking_hands_) return socket_.want(true, tls_ && tls_->wants_write());
   // The socket does not report what TLS has read ahead, but being writable brings the next turn.
-  socket_.want(!at_end_ && (reading_ ? !paused() : closed_ != nullptr), full_ || buffered());
+  socket_.want(!at_end_ && (reading_ ? !paused() : closed_ != nullptr),
+               full_ || awaits_room_ || buffered());
 }
 
 // Keepalive is off while bytes are unacknowledged. TCP_USER_TIMEOUT covers that, but would also cut

@@ -7,6 +7,7 @@
 #include <string>
 #include <tracewire/value.hpp>
 
+#include "daemon/direct/pipe.hpp"
 #include "daemon/loop.hpp"
 #include "net/tls.hpp"
 #include "wire/decoder.hpp"
@@ -26,6 +27,12 @@ public:
     virtual void on_refused(const Value& error, std::optional<wire::Id> request) = 0;
     virtual void on_end(const std::string& reason, bool can_still_write) = 0;
     virtual void on_written() {}
+    // Whether the next `bytes` of this body go straight to another link. If so, on_piped() gets
+    // them, or the first of them, and empties the pipe.
+    virtual bool passes_on(wire::Side /*side*/, wire::Id /*id*/, std::size_t /*bytes*/) {
+      return false;
+    }
+    virtual void on_piped(wire::Side /*side*/, wire::Id /*id*/, Pipe& /*pipe*/) {}
   };
 
   Link(Loop& loop, Fd socket, const wire::Limits& limits, Owner& owner);
@@ -39,8 +46,12 @@ public:
     flush_soon();
   }
   void send(const wire::Chunk& chunk);
+  [[nodiscard]] bool takes_piped() const { return writable_ && !full_ && !tls_ && !lent_; }
+  void send(wire::Side side, wire::Id id, Pipe& chunk);
 
   [[nodiscard]] std::size_t backlog() const { return out_.size(); }
+  // Whether the socket itself is filling up. If so, on_written() comes once it no longer is.
+  bool congested();
   [[nodiscard]] Clock::time_point last_progress() const { return last_progress_; }
   [[nodiscard]] bool open() const { return writable_; }
   // Messages are left unread while this many bytes wait to be written.
@@ -53,7 +64,9 @@ public:
   // For the direct line. hold() stops reading; after lend() another process has the socket, and
   // what is sent waits. resume() ends either, with what that process had not written or not
   // handled.
-  [[nodiscard]] bool can_lend() const { return !tls_ && reading_ && writable_ && !at_end_; }
+  [[nodiscard]] bool can_lend() const {
+    return !tls_ && reading_ && writable_ && !at_end_ && chunk_.missing == 0;
+  }
   [[nodiscard]] std::string_view unread() const { return decoder_.unfinished(); }
   void hold();
   void lend();
@@ -75,6 +88,9 @@ private:
   void shake_hands();
   ssize_t write_some();
   bool read_once();
+  bool read_chunk();
+  bool came_nothing(ssize_t count);
+  void take_begun_chunk();
   void take_messages();
   void end(const std::string& reason, bool can_still_write);
   void flush_soon();
@@ -84,6 +100,7 @@ private:
   void linger();
   [[nodiscard]] bool paused() const { return held_ || out_.size() >= pause_at_; }
   [[nodiscard]] bool buffered() const { return tls_ && reading_ && !paused() && tls_->buffered(); }
+  [[nodiscard]] bool midway() const { return chunk_.missing > 0 || !decoder_.unfinished().empty(); }
   [[nodiscard]] std::string failure() const;
 
   Loop& loop_;
@@ -92,6 +109,13 @@ private:
   std::optional<net::TlsStream> tls_;
   std::optional<std::size_t> budget_;
   wire::Decoder decoder_;
+  // The chunk whose bytes are being read past the decoder, and how many are still to come.
+  struct {
+    wire::Side side = {};
+    wire::Id id = 0;
+    std::size_t missing = 0;
+    bool just_ended = false;
+  } chunk_;
   wire::ByteQueue out_;
   std::size_t pause_at_ = static_cast<std::size_t>(-1);
   Clock::time_point last_progress_ = Clock::now();
@@ -105,6 +129,7 @@ private:
   bool at_end_ = false;
   bool flush_due_ = false;
   bool full_ = false;
+  bool awaits_room_ = false;
   bool held_ = false;
   bool lent_ = false;
   bool resumed_ = false;

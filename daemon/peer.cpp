@@ -79,7 +79,12 @@ CallPtr Peer::enter_running(const wire::Request& request, Clock::time_point rece
   return call;
 }
 
-void Peer::on_request(const wire::Request& request) { admit(enter(request, false)); }
+void Peer::on_request(const wire::Request& request) {
+  if (core_.answer_inline && !is_worker() && !is_upstream() && Loan::suits(request.options) &&
+      !asked_.contains(request.id) && core_.answer_inline(*this, request))
+    return;
+  admit(enter(request, false));
+}
 
 void Peer::admit(const CallPtr& call) {
   const Limits& limits = core_.settings.limits;
@@ -316,17 +321,28 @@ void Peer::take(const wire::ResultHead& head) {
 }
 
 void Peer::take(const wire::Credit& credit) {
-  const bool request = credit.side == Side::request;
-  const CallPtr call = request ? given(credit.id) : asked(credit.id);
-  if (Transfer* transfer = call ? (request ? call->upload : call->download).get() : nullptr)
+  const CallPtr call = credit.side == Side::request ? given(credit.id) : asked(credit.id);
+  if (Transfer* transfer = call ? call->transfer(credit.side) : nullptr)
     transfer->allow(credit.bytes);
 }
 
+CallPtr Peer::sending(Side side, wire::Id id) const {
+  return side == Side::request ? asked(id) : given(id);
+}
+
+bool Peer::passes_on(Side side, wire::Id id, std::size_t bytes) {
+  const CallPtr call = sending(side, id);
+  return call && call->transfer(side) && call->transfer(side)->takes_piped(bytes);
+}
+
+void Peer::on_piped(Side side, wire::Id id, Pipe& pipe) {
+  sending(side, id)->transfer(side)->take(pipe);
+}
+
 void Peer::take(const wire::Chunk& chunk) {
-  const bool request = chunk.side == Side::request;
-  const CallPtr call = request ? asked(chunk.id) : given(chunk.id);
+  const CallPtr call = sending(chunk.side, chunk.id);
   if (!call || call->answered()) return;
-  Transfer* const transfer = (request ? call->upload : call->download).get();
+  Transfer* const transfer = call->transfer(chunk.side);
   if (!transfer && !call->holder) return;  // Its worker has died, and the answer is being made.
   if (!transfer)
     throw wire::Failure(wire::own_error("ProtocolError", "a chunk came without credit for it"));

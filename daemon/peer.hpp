@@ -78,6 +78,8 @@ public:
 protected:
   void on_message(const wire::Message& message) override;
   void on_written() override;
+  bool passes_on(wire::Side side, wire::Id id, std::size_t bytes) override;
+  void on_piped(wire::Side side, wire::Id id, Pipe& pipe) override;
 
   virtual wire::Id next_id();
   virtual void on_request(const wire::Request& request);
@@ -113,6 +115,8 @@ private:
   void take(const wire::Cancel& cancel);
   void take(const wire::Output& output);
   [[nodiscard]] CallPtr asked(wire::Id id) const;
+  // The call whose body this peer sends.
+  [[nodiscard]] CallPtr sending(wire::Side side, wire::Id id) const;
   void send_back(const CallPtr& call, const CallPtr& parent);
 
   void pass_span_on(std::string_view args);

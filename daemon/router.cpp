@@ -41,6 +41,24 @@ Router::Router(Core& core)
   };
 }
 
+void Router::start() {
+  if (!core.settings.inline_plugins.empty())
+    core.answer_inline = [this](Peer& client, const wire::Request& request) {
+      const Caller& who = *client.identity();
+      const host::Function* const function = inline_plugins.table().find(request.name);
+      const auto its_own = [&](const auto& one) {
+        return one->modules && one->modules->owner.get() == &who;
+      };
+      if (!function || core.stopping || !who.rights.allows(request.name) ||
+          !reservations.lets_pass(who) || std::any_of(services.begin(), services.end(), its_own) ||
+          request.args.size() + request.kwargs.size() > wire::chunk_bytes)
+        return false;
+      inline_plugins.run(*function, client, request);
+      return true;
+    };
+  workspaces.start();
+}
+
 void Router::route(const CallPtr& call) {
   if (call->tally) return serve(call);  // A service has handed it back.
   if (!std::exchange(call->admitted, true)) {

@@ -19,7 +19,7 @@ class Router final : public Holder {
 public:
   explicit Router(Core& core);
   // Once, after the configured services have been started.
-  void start() { workspaces.start(); }
+  void start();
 
   // A call passes its caller's rights, its refs and the reservations, and is then served.
   void route(const CallPtr& call);

@@ -7,7 +7,7 @@
 namespace tracewire::daemon {
 namespace {
 
-constexpr std::uint64_t window_bytes = 8 * wire::chunk_bytes;
+constexpr std::uint64_t window_bytes = 4 * wire::chunk_bytes;
 
 }  // namespace
 
@@ -35,6 +35,17 @@ void Transfer::take(std::string_view chunk) {
   complete() ? std::exchange(done_, {})(std::move(memory_)) : pump();
 }
 
+bool Transfer::takes_piped(std::size_t bytes) const {
+  return source_.peer && sink_.peer && bytes <= granted_ - passed_ &&
+         sink_.peer->link.takes_piped();
+}
+
+void Transfer::take(Pipe& chunk) {
+  passed_ += chunk.size();
+  sink_.peer->link.send(side_, sink_.id, chunk);
+  complete() ? std::exchange(done_, {})({}) : pump();
+}
+
 void Transfer::allow(std::uint64_t bytes) {
   allowed_ = std::min(allowed_ + bytes, size_);
   pump();
@@ -50,12 +61,13 @@ void Transfer::pass(std::string_view chunk) {
 }
 
 bool Transfer::sink_has_room() {
-  if (sink_.peer->link.backlog() < wire::chunk_bytes) return true;
+  // What comes for more credit should fit into the socket, or it would have to be copied.
+  Link& link = sink_.peer->link;
+  if (link.backlog() < wire::chunk_bytes && !(source_.peer && link.congested())) return true;
   if (!std::exchange(stalled_, true))
     sink_.peer->when_drained([weak = call_.weak_from_this(), side = side_] {
       const CallPtr call = weak.lock();
-      Transfer* const transfer =
-          call ? (side == wire::Side::request ? call->upload : call->download).get() : nullptr;
+      Transfer* const transfer = call ? call->transfer(side) : nullptr;
       if (!transfer) return;
       transfer->stalled_ = false;
       transfer->pump();

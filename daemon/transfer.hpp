@@ -14,6 +14,7 @@ namespace tracewire::daemon {
 
 class Call;
 class Peer;
+class Pipe;
 
 class Transfer {
 public:
@@ -28,7 +29,10 @@ public:
   Transfer(Call& call, wire::Side side, Rope source, End sink, Done done);
 
   void take(std::string_view chunk);  // Throws a wire::Failure if it had no credit.
-  void allow(std::uint64_t bytes);    // The sink's credit.
+  // Whether this many bytes have credit, and can go to the sink by a pipe.
+  [[nodiscard]] bool takes_piped(std::size_t bytes) const;
+  void take(Pipe& chunk);
+  void allow(std::uint64_t bytes);  // The sink's credit.
   void pump();
 
   [[nodiscard]] bool complete() const { return passed_ == size_; }

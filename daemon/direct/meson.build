@@ -1,1 +1,1 @@
-direct_sources = files('lender.cpp')
+direct_sources = files('lender.cpp', 'pipe.cpp')
