@@ -141,7 +141,9 @@ void Call::fail(std::string_view error) {
   if (kind.empty()) return fail(wire::decode_error(error));
   const wire::Buffer noted = tap ? tap->on_error(error) : wire::Buffer();
   if (!noted.empty()) error = noted.bytes();
-  if (!done_ && !is_item() && !logged) core.errors.record(name, wire::Buffer(error), who);
+  // A pool queues on many boards and withdraws from all but one, which is no failure.
+  const bool withdrawn = name == "tw.reserve" && kind == "tracewire.Cancelled";
+  if (!done_ && !is_item() && !logged && !withdrawn) core.errors.record(name, wire::Buffer(error), who);
 
   if (caller && !silent) {
     wire::Buffer changed;

@@ -135,6 +135,16 @@ def test_bad_terms_are_refused(connect, terms):
     assert f"{next(iter(terms))} is a number of seconds above 0" in error["message"]
 
 
+def test_leaving_the_queue_is_not_kept_as_an_error(connect):
+    holder, waiter = connect(), connect()
+    holder.call("tw.reserve")
+    turn = waiter.request("tw.reserve")
+    waiter.send(2, "tw.cancel", [turn])
+    error, _ = waiter.answer(turn)
+    assert error["kind"] == "tracewire.Cancelled" and not state(waiter)["queue"]
+    assert waiter.call("tw.errors", error["id"]) == (None, [])
+
+
 def test_a_connection_cannot_queue_behind_itself(connect):
     client = connect()
     client.call("tw.reserve")
