@@ -1,6 +1,7 @@
 """The program that test_rack_on_dask.py runs, with the path of the rack's inventory."""
 
 import contextlib
+import io
 import json
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from pathlib import Path
 import dask
 import distributed
 import pytest
+from racking import example
 from watching import until
 
 import tracewire
@@ -98,6 +100,13 @@ def a_worker_serves_only_its_share(client, inventory):
         assert client.gather(boards.map(host, range(3))) == ["c"] * 3
 
 
+def the_manuals_example_runs(client, inventory):
+    text = example("tune.py").replace("scheduler:8786", client.scheduler.address)
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        exec(text.replace("boards.toml", inventory), {"__name__": "__main__"})
+    assert printed.getvalue() == "0.5\n"
+
+
 if __name__ == "__main__":
     with cluster() as (client, add_worker):
         with Boards(client, sys.argv[1]) as boards:
@@ -106,4 +115,5 @@ if __name__ == "__main__":
             boards_and_hosts_are_one_graph(client, boards)
             an_error_arrives_whole(client, boards)
         a_worker_serves_only_its_share(client, sys.argv[1])
+        the_manuals_example_runs(client, sys.argv[1])
     print("all is well")

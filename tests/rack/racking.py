@@ -1,6 +1,9 @@
 """Daemons that stand for a rack's boards. Each keeps its address when it is restarted."""
 
+import contextlib
 import os
+import re
+import signal
 import tempfile
 from pathlib import Path
 
@@ -9,6 +12,12 @@ from harness import HANDLERS, ROOT, Daemon
 ENVIRONMENT = {**os.environ, "PYTHONPATH": str(ROOT / "client" / "python")}
 LOOKUP_LINE = (HANDLERS / "racked.py").read_text().splitlines().index("    return {}[key]") + 1
 KEY_ERROR = f"KeyError at racked.py:{LOOKUP_LINE}"
+
+
+def example(name):
+    """The file of that name in docs/racks.md."""
+    page = (ROOT / "docs" / "racks.md").read_text("utf-8")
+    return re.search(rf"(?ms)^# {re.escape(name)}\n(.*?)^```", page)[1]
 
 
 class Rack:
@@ -33,14 +42,27 @@ class Rack:
         for name, url in self.urls.items():
             if name not in self.daemons:
                 flags = ["--name", name, "--allow-upload", "--state-dir", self.folder / name]
-                handlers = HANDLERS / "racked.py"
-                self.daemons[name] = Daemon("--python", handlers, *flags, listen=[url])
+                flags += [
+                    "--python",
+                    HANDLERS / "racked.py",
+                    "--python",
+                    ROOT / "examples/sensor.py",
+                ]
+                self.daemons[name] = Daemon(*flags, listen=[url])
         return self
 
     def kill(self, name):
         daemon = self.daemons.pop(name)
         daemon.process.kill()
         daemon.stop()
+
+    @contextlib.contextmanager
+    def frozen(self, name):
+        self.daemons[name].process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.daemons[name].process.send_signal(signal.SIGCONT)
 
     def name_of(self, board):
         return next(name for name, url in self.urls.items() if url == board.url)

@@ -7,6 +7,7 @@ import pty
 import subprocess
 import sys
 import threading
+import time
 
 import pytest
 from harness import PATIENCE
@@ -15,6 +16,7 @@ from watching import until
 
 import tracewire
 from tracewire import Pool
+from tracewire._pool.schedule import Schedule, State
 
 TOKEN = "tw1_" + "ab" * 16 + "_" + "cd" * 32
 
@@ -131,13 +133,39 @@ def test_deploy_reaches_every_board_and_names_those_that_it_missed(rack, write):
         )
         assert [pool.submit(lambda b: b.shipped.two(), label=n).result() for n in "abc"] == [2] * 3
         rack.kill("b")
+        source.write_text(source.read_text().replace("return 2", "return 2.5"))
         with pytest.raises(tracewire.TransportError, match="b: cannot connect") as caught:
             pool.deploy(source, label="rpi4")
         assert list(caught.value.results) == ["a"]
         assert "deployed to 1 of 2; not to b" in caught.value.__notes__
+        later = [pool.submit(lambda b: b.shipped.two(), label=name) for name in "abc"]
         rack.mend()
+        assert [future.result() for future in later] == [2.5, 2.5, 2]
         for name in "abc":
             pool.submit(lambda board: board.undeploy("shipped"), label=name)
+
+
+def test_closing_does_not_wait_for_a_board_that_missed_a_deploy(tmp_path, write):
+    before = set(threading.enumerate())
+    with Pool(f"unix://{tmp_path}/none", wait=None) as pool:
+        with pytest.raises(tracewire.TransportError, match="the pool deploys it to unix://"):
+            pool.deploy(write("shipped.py", ""))
+        threads = set(threading.enumerate()) - before
+    until(lambda: not any(thread.is_alive() for thread in threads))
+
+
+def test_a_board_that_wakes_before_its_job_is_filed_still_runs_it(rack, monkeypatch):
+    place = Schedule._place
+
+    def preempted(schedule, member, state):
+        if state is State.ASKING:
+            time.sleep(0.05)
+        place(schedule, member, state)
+
+    monkeypatch.setattr(Schedule, "_place", preempted)
+    with Pool(rack.urls["a"]) as pool:
+        until(lambda: pool._schedule.members[0].state is State.IDLE)
+        assert pool.submit(host).result(PATIENCE) == "a"
 
 
 def test_a_terminal_gets_a_progress_bar_and_a_pipe_does_not(rack, capsys):

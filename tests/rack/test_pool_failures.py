@@ -1,5 +1,6 @@
 """A pool when jobs fail, boards die, and the user gives up."""
 
+import contextlib
 import signal
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from watching import Gate, until
 
 import tracewire
 from tracewire import Pool
+from tracewire._pool import watchdog
 
 
 def lookup(board, key):
@@ -139,6 +141,35 @@ def test_a_dead_board_costs_no_waiting_job_and_is_taken_back(rack):
         until(lambda: "1 down" in repr(pool))
         rack.mend()
         assert waiting.result(PATIENCE) == "a"
+
+
+def test_a_frozen_board_counts_as_dead_until_it_thaws(rack, monkeypatch):
+    monkeypatch.setattr(watchdog, "_ROUND_SECONDS", 0.1)
+    runs = []
+
+    def job(board):
+        runs.append(rack.name_of(board))
+        if len(runs) == 1:
+            ice.enter_context(rack.frozen(runs[0]))
+        return board.racked.square(3)
+
+    with Pool(rack.inventory, retries=3, wait=None) as pool:
+        with contextlib.ExitStack() as ice:
+            assert pool.submit(job).result(PATIENCE) == 9
+            assert runs[0] not in runs[1:]
+            until(lambda: "0 down" not in repr(pool))
+        assert pool.submit(rack.name_of, label=runs[0]).result(PATIENCE) == runs[0]
+
+
+def test_a_job_does_not_wait_for_ever_in_a_frozen_boards_queue(rack, monkeypatch):
+    monkeypatch.setattr(watchdog, "_ROUND_SECONDS", 0.1)
+    with Pool(rack.urls["a"], wait=0) as pool:
+        until(lambda: pool.submit(rack.name_of).exception() is None)
+        monkeypatch.setattr("tracewire._pool.tender.CONNECT_SECONDS", 0.1)
+        with rack.frozen("a"):
+            error = pool.submit(rack.name_of).exception(PATIENCE)
+    assert isinstance(error, tracewire.TransportError) and error.may_have_run is False
+    assert "no board can be used" in str(error)
 
 
 def test_jobs_fail_once_all_their_boards_have_been_down_for_long(tmp_path):

@@ -7,7 +7,7 @@ import tomllib
 
 import pytest
 from harness import HANDLERS, ROOT, TRACEWIRED
-from racking import ENVIRONMENT
+from racking import ENVIRONMENT, example
 
 
 @pytest.fixture
@@ -53,8 +53,9 @@ def test_xdist_workers_share_the_boards_of_a_label(run_pytest, rack, write):
 
 
 def test_a_url_names_the_board_and_a_bad_label_is_explained(run_pytest, rack):
-    tests = "def test_it(board): assert board.call('tw.status')['host'] == 'c'"
-    assert "1 passed" in run_pytest(tests, f"--board={rack.urls['c']}")
+    tests = "def test_it(board): assert board.call('tw.status')['host'] == 'c'\n"
+    tests += example("test_sensor.py")
+    assert "2 passed" in run_pytest(tests, f"--board={rack.urls['c']}")
     printed = run_pytest(tests, "--board", "rpi5", f"--tracewire-inventory={rack.inventory}")
     assert "tracewire: no board has the label or name 'rpi5'; the labels are jetson" in printed
 

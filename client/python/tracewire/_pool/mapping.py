@@ -97,7 +97,7 @@ class Mapping:
             if _outcome(job) is None:
                 results[self._position + index] = job.result()
             index += 1
-        found = [failures.Failure(j.board, error) for j in self._jobs if (error := j.peek())]
+        found = [failures.Failure(j.board, e) for j in self._jobs if (e := j.peek()) is not None]
         first = failures.first_of(found)
         vars(first)["results"] = results
         if self._trouble is not None:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import getpass
 import math
 import os
 import socket
+import threading
 import time
 import weakref
 from collections.abc import Callable, Generator, Iterable
@@ -23,10 +25,12 @@ from .failures import Failure, FailureGroup
 from .mapping import Mapping
 from .schedule import Job, Line, Schedule
 from .tender import Tender
+from .watchdog import Watchdog
 
 _LEAST_AHEAD = 64
 _AHEAD_PER_BOARD = 16
-_PARTING_SECONDS = 1.0  # For the jobs whose connections were closed under them.
+_CATCH_UP_RETRIES = 3
+_PARTING_SECONDS = 1.0  # For the jobs and threads whose connections were closed under them.
 
 _T = TypeVar("_T")
 _Item = TypeVar("_Item")
@@ -65,13 +69,16 @@ class Pool:
         self._schedule = schedule = Schedule(self._entries)
         self._pid = os.getpid()
         self._unread: list[Mapping] = []
+        self._catch_ups: dict[tuple[str, str], Job] = {}  # By board, and name or path.
         self._maps: weakref.WeakSet[Mapping] = weakref.WeakSet()
         self._tenders = [
             Tender(schedule, member, target, _holder(), limit)
             for member, target in zip(schedule.members, targets)
         ]
-        for tender in self._tenders:
-            tender.thread.start()
+        self._watchdog = Watchdog(lambda: filter(None, map(Tender.link_in_use, self._tenders)))
+        self._threads = [self._watchdog.thread, *(tender.thread for tender in self._tenders)]
+        for thread in self._threads:
+            thread.start()
         atexit.register(self._abandon)
 
     def acquire(self, label: str | None = None, timeout: float | None = None) -> Board:
@@ -136,30 +143,45 @@ class Pool:
         """`Board.deploy` on every matching board, each in its turn. Gives the answers by board.
 
         If any board fails or is down, raises once all have been tried; the error's `results` has
-        the answers of the rest.
+        the answers of the rest. A board that was down gets it on its return, before later jobs.
         """
         __tracebackhide__ = True
         from .._client import files
 
         os.stat(local)
-        steps = files.deploy(local, name, quiet_seconds=math.inf)
+        path = os.path.abspath(local)
+        steps = files.deploy(path, name, quiet_seconds=math.inf)
         jobs = {}
+
+        def work(board: Board) -> dict[str, Any]:
+            return board._run(steps)
+
         try:
             for member in self._line(label).members:
-                job = Job(member.own, lambda board: board._run(steps), retries=0, patience=0)
-                jobs[member.name] = self._schedule.add(job)
+                if outdated := self._catch_ups.pop((member.name, name or path), None):
+                    outdated.cancel()
+                jobs[member.name] = self._schedule.add(Job(member.own, work, retries=0, patience=0))
             for job in jobs.values():
                 job.wait()
         finally:
             for job in jobs.values():
                 job.cancel()
         results = {board: job.result() for board, job in jobs.items() if job.peek() is None}
-        found = [Failure(board, e) for board, j in jobs.items() if (e := j.exception())]
+        found = [Failure(board, e) for board, j in jobs.items() if (e := j.exception()) is not None]
         if found:
             error = failures.first_of(found)
             vars(error)["results"] = results
             missed = ", ".join(board for board in jobs if board not in results)
             _errors.add_note(error, f"deployed to {len(results)} of {len(jobs)}; not to {missed}")
+            if down := [board for board, job in jobs.items() if job.has_lost_board]:
+                _errors.add_note(
+                    error, f"while open, the pool deploys it to {', '.join(down)} later"
+                )
+            for board in down:
+                again = Job(jobs[board].line, work, _CATCH_UP_RETRIES, patience=math.inf)
+                again.is_catch_up = True
+                with contextlib.suppress(RuntimeError):  # Another thread has closed the pool.
+                    self._catch_ups[board, name or path] = self._schedule.add(again)
             common.unwrap(ERROR, error)
         return results
 
@@ -233,6 +255,10 @@ class Pool:
             if job.work is None:
                 job.cancel()
         for job in schedule.open_jobs():
+            if not job.is_catch_up:
+                job.wait()
+        schedule.stop()
+        for job in schedule.open_jobs():
             job.wait()
 
     def _stop(self) -> list[Failure]:
@@ -240,11 +266,15 @@ class Pool:
         atexit.unregister(self._abandon)
         self._schedule.is_cut_off = True
         self._schedule.stop()
+        self._watchdog.stop()
         for tender in self._tenders:
             tender.disconnect()
         deadline = time.monotonic() + _PARTING_SECONDS
         for job in self._schedule.open_jobs():
             job.wait(deadline)
+        for thread in self._threads:
+            if thread is not threading.current_thread():
+                thread.join(max(deadline - time.monotonic(), 0))
         self._unread = []
         for mapping in list(self._maps):
             mapping.end_bar()

@@ -54,6 +54,8 @@ class Job(Future[Any]):
         self.since = time.monotonic()
         self.board: str | None = None
         self.setback: BaseException | None = None  # What ended its last try.
+        self.has_lost_board = False  # Whether it failed for want of a live board.
+        self.is_catch_up = False  # A deploy that its board missed. Nobody waits for it.
         self.on_report: Callable[[int, None], object] = lambda *_: None
 
     def result(self, timeout: float | None = None) -> Any:
@@ -144,6 +146,10 @@ class Schedule:
             self._place(member, state)
             self._rouse(member.lines)
 
+    def is_idle(self, member: Member) -> bool:
+        with self._lock:  # Its bell rings before its state changes.
+            return member.state is State.IDLE and not self.is_stopped
+
     def is_wanted(self, member: Member) -> bool:
         return any(line.jobs for line in member.lines)
 
@@ -213,6 +219,7 @@ class Schedule:
                 if all(_is_given_up(each, job) for each in line.members) and self._withdraw(job)
             ]
         for job, error in lost:
+            job.has_lost_board = not member.is_hopeless
             self.fail(job, error)
 
     def close(self) -> None:
@@ -231,7 +238,7 @@ class Schedule:
         for job in waiting:
             job.cancel()
         for job in again:
-            self.fail(job, job.setback or CancelledError())
+            self.fail(job, job.setback or CancelledError(), is_news=not job.is_catch_up)
         for member in self.members:
             member.bell.set()
 

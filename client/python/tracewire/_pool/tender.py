@@ -23,6 +23,7 @@ from .schedule import Job, Member, Schedule, State
 
 if TYPE_CHECKING:
     from .._client.common import AnyLink
+    from .._client.link import Link
 
 CONNECT_SECONDS = 10.0
 _PROMPT_SECONDS = 0.05  # A board that takes longer to grant is taken to be somebody else's.
@@ -84,6 +85,10 @@ class Tender:
         if (board := self._board) is not None:
             board._connector.close()
 
+    def link_in_use(self) -> Link | None:
+        board = self._board
+        return None if board is None or self._member.state is State.IDLE else board._connector.link
+
     def _run(self) -> None:
         schedule, member = self._schedule, self._member
         try:
@@ -124,7 +129,7 @@ class Tender:
         schedule.take_back(member)
         while link.is_usable():
             schedule.move(member, State.IDLE)
-            while member.state is State.IDLE and not schedule.is_stopped:
+            while schedule.is_idle(member):
                 member.bell.wait()
                 member.bell.clear()
             if schedule.is_stopped or not link.is_usable():
@@ -165,6 +170,7 @@ class Tender:
             is_lost = link is None or link.protocol.lost is not None or not link.is_usable()
             is_death = _is_death(error, is_lost)
             is_own_doing = link is not None and link.protocol.lost == common.CLOSED
+            job.has_lost_board = is_death
             _release(turn)
             if is_death and self._schedule.is_cut_off:
                 self._schedule.fail(job, error, is_news=False)
