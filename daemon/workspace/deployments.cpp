@@ -10,9 +10,12 @@
 namespace tracewire::daemon {
 namespace {
 
-[[noreturn]] void refuse_undeployed(const Storage& storage, std::string_view service) {
+constexpr Seconds tidying_pause{0.25};
+
+[[noreturn]] void refuse_undeployed(Storage& storage, std::string_view service) {
   std::string known;
-  for (const std::string& other : Versions::services_in(storage)) known += ", " + other;
+  for (const std::string& other : Versions::services_in(storage))
+    if (other != service) known += ", " + other;
   disk::refuse(fmt::format("no service named \"{}\" is deployed; this board has {}", service,
                            known.empty() ? "none" : known.substr(2)));
 }
@@ -90,7 +93,7 @@ void Deployments::restore() {
   if (!unread.is_nil()) log("no deployed service is started: {}", unread["message"].text());
   for (const std::string& service : services) {
     const Value error = disk::failure_of([&] {
-      const Versions::Version version = Versions(storage_, service).tidy().current;
+      const Versions::Version version = Versions(storage_, service).tidy(false).current;
       if (version.number != 0) serve(service, version, [](const Value&) {});
     });
     if (!error.is_nil())
@@ -100,9 +103,6 @@ void Deployments::restore() {
 
 Deployments::OrderPtr Deployments::order_for(const CallPtr& call, const std::string& service,
                                              Step first) {
-  if (storage_.state.empty())
-    throw wire::Failure(wire::own_error(
-        "AccessDenied", "this daemon has nowhere to keep a service; start it with --state-dir"));
   try {
     check_label("a service", service);
   } catch (const std::invalid_argument& error) {
@@ -160,9 +160,10 @@ void Deployments::on_disk(const OrderPtr& order, Lane& lane,
 
 void Deployments::store(const OrderPtr& order) {
   Workspace& workspace = router_.workspaces.of(*order->call->who);
-  const auto work = [&workspace, &order = *order](const disk::Stop& stop) {
-    const Versions::Record old = order.versions.tidy();
-    order.wanted.current.number = std::max(old.current.number, old.previous.number) + 1;
+  const bool in_use = draining(order->service);
+  const auto work = [&workspace, &order = *order, in_use](const disk::Stop& stop) {
+    const Versions::Record old = order.versions.tidy(in_use);
+    order.wanted.current.number = order.versions.next_number(old);
     order.wanted.previous = old.current;
     order.versions.add(order.wanted.current, workspace.open(), order.source, stop);
     order.versions.propose(order.wanted);
@@ -171,8 +172,9 @@ void Deployments::store(const OrderPtr& order) {
 }
 
 void Deployments::step_back(const OrderPtr& order) {
-  const auto work = [this, &order = *order](const disk::Stop& /*stop*/) {
-    const Versions::Record old = order.versions.tidy();
+  const bool in_use = draining(order->service);
+  const auto work = [this, &order = *order, in_use](const disk::Stop& /*stop*/) {
+    const Versions::Record old = order.versions.tidy(in_use);
     if (old.current.number == 0) refuse_undeployed(storage_, order.service);
     if (old.previous.number == 0)
       disk::refuse(fmt::format("the service \"{}\" has no earlier version", order.service));
@@ -188,7 +190,18 @@ void Deployments::withdraw(const OrderPtr& order) {
   const auto work = [this, &order = *order](const disk::Stop& /*stop*/) {
     if (!order.versions.withdraw()) refuse_undeployed(storage_, order.service);
   };
-  on_disk(order, lane_, work, &Deployments::succeed);
+  on_disk(order, lane_, work, &Deployments::stop_serving);
+}
+
+void Deployments::stop_serving(const OrderPtr& order) {
+  if (Service* const service = running(order->service)) remove(*service);
+  succeed(order);
+}
+
+void Deployments::remove(Service& service) const {
+  service.removed = true;
+  service.retire();
+  router_.core.changed();
 }
 
 void Deployments::load(const OrderPtr& order) {
@@ -227,7 +240,8 @@ void Deployments::succeed(const OrderPtr& order) {
   if (number == 0) {
     log("the service \"{}\" was undeployed by {}", order->service, who);
   } else {
-    log("version {} of the service \"{}\" was deployed by {}", number, order->service, who);
+    log("version {} of the service \"{}\" was deployed by {}{}", number, order->service, who,
+        storage_.state.empty() ? "; without --state-dir, it ends with the daemon" : "");
     order->disturbed = false;
   }
   finish(order, {});
@@ -237,17 +251,17 @@ void Deployments::succeed(const OrderPtr& order) {
 void Deployments::finish(const OrderPtr& order, const Value& error) {
   order->stage = Order::Stage::decided;
   const auto stored = std::make_shared<Versions::Record>();
-  const auto tidy = [stored, versions = order->versions](const disk::Stop& /*stop*/) {
-    *stored = versions.tidy();
+  const bool in_use = draining(order->service);
+  if (in_use) tidy_later(order->service);
+  const auto tidy = [stored, versions = order->versions, in_use](const disk::Stop& /*stop*/) {
+    *stored = versions.tidy(in_use);
     return Value();
   };
   lane_.add(tidy, [this, order, error, stored](const Value& unreadable, const Value& /*result*/) {
     Service* const service = running(order->service);
     if (service && order->disturbed && unreadable.is_nil() && !router_.core.stopping) {
       if (stored->current.number == 0) {
-        service->removed = true;
-        service->retire();
-        router_.core.changed();
+        remove(*service);
       } else {
         const Value stuck =
             disk::failure_of([&] { serve(order->service, stored->current, [](const Value&) {}); });
@@ -263,13 +277,48 @@ void Deployments::finish(const OrderPtr& order, const Value& error) {
       order->call->reply(
           Value(Value::Map{{"service", order->service},
                            {"version", number},
+                           {"lasting", !storage_.state.empty()},
                            {"functions", service ? service->functions() : Value::List()}}));
     }
+    begin_next(order->service);
+  });
+}
 
-    const auto waiting = queues_.find(order->service);
-    waiting->second.pop_front();
-    if (!waiting->second.empty()) return begin(waiting->second.front());
-    queues_.erase(waiting);
+void Deployments::begin_next(const std::string& service) {
+  const auto waiting = queues_.find(service);
+  waiting->second.pop_front();
+  if (!waiting->second.empty()) return begin(waiting->second.front());
+  queues_.erase(waiting);
+}
+
+bool Deployments::draining(const std::string& service) const {
+  for (const auto& each : router_.services) {
+    if (!each->deployed || each->name() != service) continue;
+    for (const auto& worker : each->workers())
+      if (worker->calls() > 0 &&
+          (each->retired() || worker->state() == WorkerPeer::State::retiring))
+        return true;
+  }
+  return false;
+}
+
+void Deployments::tidy_later(const std::string& service) {
+  untidy_.insert(service);
+  if (tidying_.running()) return;
+  tidying_.start(router_.core.loop, tidying_pause, [this] {
+    for (const std::string& name : std::exchange(untidy_, {})) {
+      if (queues_.contains(name) || draining(name)) {
+        tidy_later(name);
+        continue;
+      }
+      queues_[name].emplace_back();
+      lane_.add(
+          [versions = Versions(storage_, name)](const disk::Stop& /*stop*/) {
+            versions.tidy(false);
+            return Value();
+          },
+          [this, name](const Value& /*error*/, const Value& /*result*/) { begin_next(name); });
+    }
   });
 }
 

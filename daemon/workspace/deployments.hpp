@@ -7,6 +7,7 @@
 
 #include <deque>
 #include <map>
+#include <set>
 
 #include "daemon/workspace/lane.hpp"
 #include "daemon/workspace/versions.hpp"
@@ -39,20 +40,29 @@ private:
   void store(const OrderPtr& order);
   void step_back(const OrderPtr& order);
   void withdraw(const OrderPtr& order);
+  void stop_serving(const OrderPtr& order);
   void load(const OrderPtr& order);
   void accept(const OrderPtr& order);
   void succeed(const OrderPtr& order);
   void finish(const OrderPtr& order, const Value& error);
+  void begin_next(const std::string& service);
+
+  // Whether a call still runs on a version that has been replaced, and may need its files.
+  [[nodiscard]] bool draining(const std::string& service) const;
+  void tidy_later(const std::string& service);
 
   // Null unless a deployed service has the name.
   [[nodiscard]] Service* running(const std::string& service) const;
+  void remove(Service& service) const;
   void check_free(const std::string& service) const;
   void serve(const std::string& service, const Versions::Version& version,
              std::function<void(const Value& error)> done);
 
   Router& router_;
   Storage& storage_;
-  std::map<std::string, std::deque<OrderPtr>> queues_;
+  std::map<std::string, std::deque<OrderPtr>> queues_;  // Null stands for a late tidying.
+  std::set<std::string> untidy_;
+  Timer tidying_;
   Lane lane_;
 };
 

@@ -23,6 +23,8 @@ public:
   ~Storage();
 
   const std::string& scratch();
+  // For what is to last as long as it can.
+  const std::string& home() { return state.empty() ? scratch() : state; }
   // The scratch folders of daemons that were killed.
   [[nodiscard]] std::vector<std::string> leftovers() const;
   static void sweep(const std::string& leftover);

@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <charconv>
 #include <cstdio>
@@ -39,9 +40,9 @@ void copy_file(const Fd& root, const disk::Name& name, const Fd& into, const dis
 
 }  // namespace
 
-std::vector<std::string> Versions::services_in(const Storage& storage) {
+std::vector<std::string> Versions::services_in(Storage& storage) {
   std::vector<std::string> names;
-  const std::string all = storage.state + "/services";
+  const std::string all = storage.home() + "/services";
   if (access(all.c_str(), F_OK) < 0 && errno == ENOENT) return names;
   for (const auto& [leaf, status] : disk::entries_of(disk::open_path(all), all))
     if (S_ISDIR(status.st_mode)) names.push_back(leaf);
@@ -77,11 +78,15 @@ Versions::Record Versions::read() const {
   return {version_at(""), version_at("previous_")};
 }
 
-Versions::Record Versions::tidy() const {
+Versions::Record Versions::tidy(bool in_use) const {
   if (access(folder().c_str(), F_OK) < 0 && errno == ENOENT) return {};
   Record record = read();
+  if (in_use) {
+    remove_or_log(folder(), draft_leaf);
+    return record;
+  }
   if (record.current.number == 0) {
-    remove_or_log(storage_->state + "/services", service_);
+    remove_or_log(storage_->home() + "/services", service_);
     return record;
   }
   const Fd own = disk::open_path(folder());
@@ -93,10 +98,21 @@ Versions::Record Versions::tidy() const {
   return record;
 }
 
+std::uint64_t Versions::next_number(const Record& record) const {
+  std::uint64_t last = std::max(record.current.number, record.previous.number);
+  if (access(folder().c_str(), F_OK) == 0)
+    for (const auto& [leaf, status] : disk::entries_of(disk::open_path(folder()), folder())) {
+      std::uint64_t number = 0;
+      std::from_chars(leaf.data(), leaf.data() + leaf.size(), number);
+      last = std::max(last, number);
+    }
+  return last + 1;
+}
+
 void Versions::add(const Version& version, const Fd& root, const disk::Name& name,
                    const disk::Stop& stop) const {
   const std::string& shown = name.text();
-  const Fd own = lasting.folder(storage_->make_way(storage_->state, disk::Name("services")),
+  const Fd own = lasting.folder(storage_->make_way(storage_->home(), disk::Name("services")),
                                 disk::Name(service_), folder(), storage_->top_mode);
   const Fd top = lasting.folder(own, disk::Name(std::to_string(version.number)), shown);
   if (S_ISREG(disk::existing(root, name, shown).st_mode)) {

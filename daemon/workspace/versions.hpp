@@ -27,11 +27,13 @@ public:
 
   Versions(Storage& storage, std::string service)
       : storage_(&storage), service_(std::move(service)) {}
-  static std::vector<std::string> services_in(const Storage& storage);
+  static std::vector<std::string> services_in(Storage& storage);
 
   [[nodiscard]] std::string path_of(const Version& version) const;
-  // Removes the leftovers, and gives what is deployed.
-  Record tidy() const;
+  // Removes the leftovers, and gives what is deployed. Old versions stay if they are `in_use`.
+  Record tidy(bool in_use) const;
+  // Above those of all versions on the disk.
+  [[nodiscard]] std::uint64_t next_number(const Record& record) const;
   // Copies `name` from a workspace.
   void add(const Version& version, const Fd& root, const disk::Name& name,
            const disk::Stop& stop) const;
@@ -42,7 +44,7 @@ public:
   bool withdraw() const;
 
 private:
-  [[nodiscard]] std::string folder() const { return storage_->state + "/services/" + service_; }
+  [[nodiscard]] std::string folder() const { return storage_->home() + "/services/" + service_; }
   [[nodiscard]] Record read() const;
 
   Storage* storage_;

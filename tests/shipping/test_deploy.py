@@ -1,5 +1,6 @@
 """deploy, rollback and undeploy."""
 
+import os
 import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
@@ -30,6 +31,7 @@ def source(tmp_path, name):
 def version(gate=None):
     if gate:
         open(gate).read()
+        open(__file__).close()
     return {number}
 """
         return make_tree(tmp_path / str(number) / f"{name}.py", text)
@@ -80,9 +82,9 @@ def test_a_failed_load_says_why_and_changes_nothing(board, state, source, name):
 
 
 def test_the_old_version_serves_until_the_new_has_loaded_and_ends_its_calls(
-    board, source, name, tmp_path
+    board, state, source, name, tmp_path
 ):
-    board.deploy(source(1))
+    assert board.deploy(source(1))["lasting"]
     running, loading = Gate(tmp_path / "running"), Gate(tmp_path / "loading")
     with ThreadPoolExecutor() as threads:
         deploy = threads.submit(board.deploy, source(2, f"open({loading.path!r}).read()"))
@@ -93,9 +95,27 @@ def test_the_old_version_serves_until_the_new_has_loaded_and_ends_its_calls(
         loading.open()
         assert deploy.result()["functions"][0]["name"] == f"{name}.version"
         assert board[name].version() == 2
+        board.deploy(source(3))
         board.undeploy(name)
+        board.deploy(source(4))
         running.open()
         assert old_call.result() == 1
+    until(lambda: sorted(os.listdir(state / "services" / name)) == ["4", "current"])
+
+
+def test_without_a_state_folder_a_service_ends_with_the_daemon(
+    start_daemon, source, name, tmp_path
+):
+    scratch = make_tree(tmp_path / "scratch", {})
+    daemon = start_daemon("--allow-upload", env={**os.environ, "TMPDIR": str(scratch)})
+    with tracewire.connect(daemon.url) as board:
+        assert [board.deploy(source(number))["lasting"] for number in (1, 2)] == [False, False]
+    daemon.wait_for_log("without --state-dir, it ends with the daemon")
+    with tracewire.connect(daemon.url) as board:
+        board.rollback(name)
+        assert board[name].version() == 1
+    daemon.stop()
+    assert tree_of(scratch) == {}
 
 
 def test_deploys_at_once_take_turns(url, board, source, name):
@@ -147,11 +167,6 @@ def test_every_kind_survives_a_reload_and_a_kill(start_daemon, write, tmp_path):
 
 def test_what_cannot_be_deployed_is_refused(start_daemon, source, tmp_path):
     flags = ["--allow-upload", "--plugin", KERNELS]
-    with (
-        tracewire.connect(start_daemon(*flags).url) as board,
-        pytest.raises(tracewire.AccessDenied, match="--state-dir"),
-    ):
-        board.deploy(source(1))
     with tracewire.connect(start_daemon(*flags, "--state-dir", tmp_path / "state").url) as board:
         for bad in "../x", "a.b", "tw":
             with pytest.raises(tracewire.ArgumentError, match="cannot name a service"):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import sys
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -118,6 +119,8 @@ def _announce(deployed: dict[str, Any]) -> None:
     print(f"{text(deployed.get('service'))}: version {deployed['version']} serves")
     for function in maps_in(deployed.get("functions")):
         print(f"  {text(function.get('name'))}{text(function.get('signature'))}")
+    if deployed.get("lasting") is False:
+        print("tracewire: the daemon has no --state-dir, so this ends with it", file=sys.stderr)
 
 
 commands = [put, get, ls, rm, deploy, rollback, undeploy]
