@@ -183,7 +183,7 @@ void Catalog::fill(const CallPtr& call, const Value& module, host::Table& table)
   auto file = host::MappedFile::of(path);
   if (!file) refuse_unreadable(path, errno);
   std::string source(compiled ? "" : file->bytes);
-  if (!compiled) file = compile(path, source, service_["cache"].text(), *call);
+  if (!compiled) file = compile(path, source, *call);
   host::load_native_module({name, path, std::move(*file), std::move(source)}, server_, table);
 }
 

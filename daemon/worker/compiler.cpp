@@ -119,10 +119,10 @@ std::vector<std::string_view> parts_of(std::string_view entry) {
 // hit rests on equal bytes and on no hash. A cache that cannot be used only costs time.
 class LibraryCache {
 public:
-  LibraryCache(fs::path folder, const Words& command, const std::string& source) {
+  LibraryCache(const Words& command, const std::string& source) {
     std::error_code ignored;
-    if (folder.empty())
-      folder = fs::temp_directory_path(ignored) / fmt::format("tracewire-cache-{}", geteuid());
+    const fs::path folder =
+        fs::temp_directory_path(ignored) / fmt::format("tracewire-cache-{}", geteuid());
     mkdir(folder.c_str(), S_IRWXU);
     struct stat found {};
     if (lstat(folder.c_str(), &found) != 0 || !S_ISDIR(found.st_mode) ||
@@ -300,11 +300,10 @@ void run_compiler(const std::string& path, const Words& command, const fs::path&
 
 }  // namespace
 
-MappedFile compile(const std::string& path, const std::string& source, const std::string& cache,
-                   const host::Call& call) {
+MappedFile compile(const std::string& path, const std::string& source, const host::Call& call) {
   const fs::path home = fs::path(path).parent_path();
   Words command = command_for(path);
-  const LibraryCache earlier(cache, command, source);
+  const LibraryCache earlier(command, source);
   if (auto library = earlier.find(home)) return std::move(*library);
 
   const ScratchFolder scratch(earlier.folder(), path);

@@ -10,9 +10,9 @@
 namespace tracewire::worker {
 
 // The library for `source`, the text of the file at `path`. What was compiled before
-// from the same text and headers comes from the folder `cache`, or if that is empty from one of
-// this user's under /tmp. Ends the compiler once `call` is asked to stop. Throws a wire::Failure.
+// from the same text and headers comes from a cache of this user's under $TMPDIR. Ends the compiler
+// once `call` is asked to stop. Throws a wire::Failure.
 host::MappedFile compile(const std::string& path, const std::string& source,
-                         const std::string& cache, const host::Call& call);
+                         const host::Call& call);
 
 }  // namespace tracewire::worker
