@@ -165,6 +165,7 @@ Value::List Upload::missing() const {
 
 void Upload::write(std::int64_t index, std::int64_t offset, std::string_view bytes) {
   if (!staging_) throw wire::Failure(failure_);
+  written_ = true;
   failure_ = disk::failure_of([&] {
     const std::size_t place = wanted_.checked_index(index);
     const Manifest::File& file = wanted_.files[place];

@@ -37,6 +37,7 @@ public:
   [[nodiscard]] const Manifest& manifest() const { return wanted_; }
   [[nodiscard]] Value::List missing() const;
   [[nodiscard]] std::uint64_t promised() const { return staging_ ? size_ : 0; }
+  [[nodiscard]] bool untouched() const { return !written_; }
   void write(std::int64_t index, std::int64_t offset, std::string_view bytes);
   void commit(const Fd& root, const disk::Stop& stop);
 
@@ -59,6 +60,7 @@ private:
   std::vector<Progress> progress_;
   std::optional<Staging> staging_;  // Empty after a failure.
   Value failure_;
+  bool written_ = false;
 };
 
 class Download {

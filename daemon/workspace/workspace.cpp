@@ -28,9 +28,7 @@ Workspace::Workspace(Loop& loop, Storage& storage, disk::Name place, bool named)
 
 Workspace::~Workspace() = default;
 
-std::string Workspace::base() const {
-  return making_.durable ? storage_.state : storage_.scratch();
-}
+std::string Workspace::base() const { return named_ ? storage_.home() : storage_.scratch(); }
 
 Fd Workspace::open() const {
   const mode_t mode = storage_.top_mode;
@@ -115,16 +113,39 @@ std::int64_t Workspace::new_handle(std::uint64_t caller) const {
   return std::uniform_int_distribution<std::int64_t>(1, std::int64_t{1} << 52U)(source);
 }
 
+void Workspace::claim(std::uint64_t caller, const disk::Name& name, const Manifest& wanted) {
+  std::string contents;
+  for (const Manifest::File& file : wanted.files) contents += file.path.text() + '\0' + file.sha256;
+  const Claim own{name.text(), std::hash<std::string>()(contents)};
+  claims_.erase(caller);
+  for (const auto& [other, held] : claims_)
+    if (held.name == own.name && held.contents != own.contents)
+      disk::fail(EBUSY, own.name, "Another client runs other code under this name");
+  claims_[caller] = own;
+}
+
 Value Workspace::begin_upload(std::uint64_t caller, const disk::Name& name, const Value& manifest,
                               std::uint64_t quota, const disk::Stop& stop) {
   if (name.empty()) disk::refuse("the name is empty; the workspace itself cannot be replaced");
   const std::int64_t handle = new_handle(caller);
   Manifest wanted = Manifest::parse(manifest);
+  if (manifest["claim"].is_true()) claim(caller, name, wanted);
+  // A client that gave up just as its last attempt was answered never learnt that one's handle.
+  const auto is_abandoned = [&](const auto& entry) {
+    const Open& earlier = entry.second;
+    return earlier.caller == caller && earlier.upload && earlier.upload->untouched() &&
+           earlier.upload->name().text() == name.text();
+  };
   if (const auto last = recent_sums_.find(name.text());
       last != recent_sums_.end() && !wanted.folder)
     wanted.files[0].known_to_differ = wanted.files[0].sha256 != last->second;
   const Fd root = open();
-  check_quota(root, name, wanted.size(), quota);
+  try {
+    check_quota(root, name, wanted.size(), quota);
+  } catch (const wire::Failure&) {
+    if (std::erase_if(transfers_, is_abandoned) == 0) throw;
+    check_quota(root, name, wanted.size(), quota);
+  }
   auto upload = std::make_unique<Upload>(storage_, making_, root, name, std::move(wanted), stop);
   Value answer = Value::Map{{"upload", handle}, {"missing", upload->missing()}};
   transfers_[handle] = {caller, std::move(upload), nullptr};
@@ -175,6 +196,7 @@ void Workspace::end_transfer(std::uint64_t caller, std::int64_t handle) {
 }
 
 void Workspace::leave(std::uint64_t caller) {
+  claims_.erase(caller);
   std::erase_if(transfers_, [caller](const auto& entry) { return entry.second.caller == caller; });
   if (!named_) remove_or_log(base(), place_.text());
 }

@@ -12,6 +12,7 @@
 
 namespace tracewire::daemon {
 
+struct Manifest;
 class Upload;
 class Download;
 
@@ -48,7 +49,12 @@ private:
     std::unique_ptr<Upload> upload;
     std::unique_ptr<Download> download;
   };
+  struct Claim {
+    std::string name;
+    std::size_t contents = 0;  // Their hash.
+  };
   [[nodiscard]] std::string base() const;
+  void claim(std::uint64_t caller, const disk::Name& name, const Manifest& wanted);
   std::int64_t new_handle(std::uint64_t caller) const;
   Open& opened(std::uint64_t caller, std::int64_t handle, bool upload);
   void check_quota(const Fd& root, const disk::Name& name, std::uint64_t size, std::uint64_t quota);
@@ -59,6 +65,7 @@ private:
   const disk::Making making_;
   std::atomic<bool> filled_ = false;  // Something has been uploaded.
   std::map<std::int64_t, Open> transfers_;
+  std::map<std::uint64_t, Claim> claims_;  // By caller.
   // Of the lone files that were uploaded last. They spare reading one that is about to be replaced,
   // and are never trusted to say that a file is unchanged.
   std::map<std::string, std::string> recent_sums_;

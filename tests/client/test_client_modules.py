@@ -10,6 +10,7 @@ import sys
 
 import pytest
 from client_support import ENVIRONMENT, Scripted, cut
+from watching import Gate
 
 import tracewire
 from tracewire._client.debugging import terminal
@@ -188,7 +189,40 @@ def test_the_command_runs_a_file(run, bench_daemon, conv, write, typing):
     assert status == 1 and "\n77\n" in err
 
 
-def test_watch_runs_at_each_save_and_outlives_failures(bench_daemon, conv):
+def test_two_runs_of_one_name_do_not_meet(run, bench_daemon, write, tmp_path):
+    gate = Gate(tmp_path / "gate")
+    text = (
+        f"def main():\n    open({gate.path!r}).read()\n    return 'gate' in open(__file__).read()"
+    )
+    words = ["run", bench_daemon.url, "--workspace", "pair"]
+    command = [sys.executable, "-m", "tracewire", *words, write("first/job.py", text)]
+    with subprocess.Popen(command, env=ENVIRONMENT, stdout=subprocess.PIPE, text=True) as first:
+        gate.reached()
+        second = run(*words, write("second/job.py", "def main(): return 2"))
+        gate.open()
+        assert (first.stdout.read(), second[1]) == ("true\n", "2\n")
+    assert run("ls", *words[1:])[1] == "job.py\n"
+
+
+def test_a_crash_brings_back_no_code_that_was_not_loaded(bench_daemon, write):
+    with tracewire.connect(bench_daemon.url) as board:
+        same, changed = (
+            board.load_module(board.upload(write(name, "import os\ndef end(): os._exit(1)")))
+            for name in ("same.py", "changed.py")
+        )
+        board.upload(write("changed.py", "def end(): pass"))
+        for _ in range(2):
+            with pytest.raises(tracewire.Crashed, match="status 1"):
+                same.end()
+        with pytest.raises(tracewire.RemoteError, match="lost .* its file has changed"):
+            changed.end()
+        assert board.load_module("changed.py").end() is None
+        with pytest.raises(FileNotFoundError, match=r"^\[Errno 2\] .*: 'absent.py'"):
+            board.load_module("absent.py")
+
+
+def test_watch_runs_at_each_save_and_outlives_failures_and_hangs(bench_daemon, conv, tmp_path):
+    gate = Gate(tmp_path / "gate")
     words = ["run", bench_daemon.url, conv(1), "run", "1", "--watch", "--no-output"]
     with subprocess.Popen(
         [sys.executable, "-m", "tracewire", *words],
@@ -211,6 +245,10 @@ def test_watch_runs_at_each_save_and_outlives_failures(bench_daemon, conv):
             assert "SyntaxError" in round_of_output()
             conv(333)
             assert round_of_output() == "333\n"
+            conv(f"len(open({gate.path!r}).read())")
+            gate.reached()
+            conv(4444)
+            assert round_of_output().endswith("was saved; starting again\n4444\n")
         finally:
             process.send_signal(signal.SIGINT)
             process.communicate()

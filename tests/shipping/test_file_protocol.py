@@ -115,7 +115,9 @@ def test_open_uploads_count_against_the_quota(start_daemon, write):
         error, _ = raw.call("tw.upload_begin", "g", {"files": [entry(bytes(600_000))]})
         assert error["attributes"] == {"setting": "max_workspace_bytes", "limit": 2_000_000}
         raw.call("tw.transfer_end", handle)
-        assert begin(raw, bytes(600_000), "g")
+        forgotten = begin(raw, bytes(1_500_000), "g")
+        assert begin(raw, bytes(1_500_000), "g")
+        assert "it has ended" in raw.call("tw.upload_commit", forgotten)[0]["message"]
 
 
 def test_long_disk_work_holds_up_no_call_bounds_its_queue_and_can_be_cancelled(

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 import sys
-import time
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 
 import click
 
 from .. import _errors
+from .._client import files, files_blocking
 from .._client.blocking import Board
 from .calling import TakesArguments, arguments_of, call_and_print, calling_options, observed
 from .common import Connect, Exit, explain, fail, on_board, text
@@ -45,52 +47,109 @@ def run(
       tracewire run tcp://board conv.py bench size=64 --watch
     """
     args, kwargs = arguments_of(arguments)
-    board = connect().options(output=output)
 
-    def once() -> None:
-        with contextlib.redirect_stdout(sys.stderr):
-            module = board.options(debug=pdb).load_module(_upload(board, file))
-        name = function or "main"
-        if function is None and name not in dir(module):
-            print(module.__doc__)
-            return
-        if name not in dir(module):
-            name = name.removeprefix(f"{module.__name__}.")
-        with observed(board, profile, pdb) as view:
-            call_and_print(view, module[name], args, kwargs, out)
+    def once(board: Board) -> None:
+        board = board.options(output=output)
+        with _uploaded(board, file) as remote:
+            with contextlib.redirect_stdout(sys.stderr):
+                module = board.options(debug=pdb).load_module(remote)
+            name = function or "main"
+            if function is None and name not in dir(module):
+                if module.__doc__:
+                    print(module.__doc__)
+                return
+            if name not in dir(module):
+                name = name.removeprefix(f"{module.__name__}.")
+            with observed(board, profile, pdb) as view:
+                call_and_print(view, module[name], args, kwargs, out)
 
     if watch:
-        _watch(file, once)
+        _watch(file, connect, once, restarts=not pdb)
     else:
-        once()
+        once(connect())
 
 
-def _upload(board: Board, file: str) -> str:
+@contextlib.contextmanager
+def _uploaded(board: Board, file: str) -> Iterator[str]:
+    """The workspace is shared, so a file steps aside if another of its name is being run."""
+    aside = ""
     try:
-        return board.upload(file)
+        try:
+            remote = files_blocking.run(board, files.upload(file, claim=True))
+        except OSError as error:
+            if error.errno != errno.EBUSY:
+                raise
+            aside = f"run-{os.urandom(4).hex()}/"
+            remote = board.upload(file, aside)
     except (_errors.RemoteError, _errors.TransportError):
         raise
     except (OSError, ValueError) as error:
         fail(Exit.USAGE, f"cannot upload {file}: {error}")
+    try:
+        yield remote
+    finally:
+        if aside:
+            with contextlib.suppress(_errors.RemoteError, _errors.TransportError):
+                board.options(timeout=files.END_SECONDS).remove(aside)
 
 
-def _watch(file: str, once: Callable[[], None]) -> None:
+def _watch(file: str, connect: Connect, once: Callable[[Board], None], restarts: bool) -> None:
     """Goes on after any failure, until Ctrl-C."""
+    board: Board | None = connect()
     while True:
-        seen = _state(file)
+        save = _Save(file)
         try:
-            once()
+            board = board or connect()
+            with save.closing(board) if restarts else contextlib.nullcontext():
+                once(board)
         except (_errors.RemoteError, _errors.TransportError) as error:
-            explain(error)
+            if not save.has_closed:
+                explain(error)
         except SystemExit:
             pass  # The reason has been printed.
         sys.stdout.flush()
-        print(f"tracewire: watching {text(file)}; Ctrl-C ends", file=sys.stderr, flush=True)
-        # An editor may save in several steps, and the file may be missing in between.
-        before = seen
-        while (now := _state(file)) == seen or now != before or not now:
+        if save.has_closed:
+            board = None
+            print(f"tracewire: {text(file)} was saved; starting again", file=sys.stderr, flush=True)
+        else:
+            print(f"tracewire: watching {text(file)}; Ctrl-C ends", file=sys.stderr, flush=True)
+            save.wait(threading.Event())
+
+
+class _Save:
+    """The next time that a file is saved."""
+
+    def __init__(self, file: str) -> None:
+        self.has_closed = False
+        self._file = file
+        self._seen = _state(file)
+
+    def wait(self, stop: threading.Event) -> bool:
+        """An editor may save in several steps, and the file may be missing in between."""
+        before = self._seen
+        while (now := _state(self._file)) == self._seen or now != before or not now:
             before = now
-            time.sleep(_POLL_SECONDS)
+            if stop.wait(_POLL_SECONDS):
+                return False
+        return True
+
+    @contextlib.contextmanager
+    def closing(self, board: Board) -> Iterator[None]:
+        """A save during the block closes the board, which ends even a worker that hangs."""
+        stop = threading.Event()
+
+        def watch() -> None:
+            if self.wait(stop):
+                self.has_closed = True
+                board.close()
+
+        thread = threading.Thread(target=watch, name="tracewire watch", daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            stop.set()
+            thread.join()
 
 
 def _state(path: str) -> dict[str, tuple[int, ...]]:

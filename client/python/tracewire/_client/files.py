@@ -75,9 +75,13 @@ class Session:
 
 
 def upload(
-    local: StrPath, remote: str | None = None, quiet_seconds: float = _QUIET_SECONDS
+    local: StrPath,
+    remote: str | None = None,
+    quiet_seconds: float = _QUIET_SECONDS,
+    *,
+    claim: bool = False,
 ) -> Job[str]:
-    """The progress bar appears after `quiet_seconds`."""
+    """The progress bar appears after `quiet_seconds`. `claim` is as in docs/protocol.md."""
     path = os.fsdecode(local)
     name = "" if remote is None else _checked(remote)
     if remote is None or name.endswith("/") or name == ".":
@@ -87,7 +91,7 @@ def upload(
 
     def steps(session: Session) -> Steps[str]:
         manifest = yield from files_local.survey(path)
-        answer = yield from _call("tw.upload_begin", name, manifest.describe())
+        answer = yield from _call("tw.upload_begin", name, {**manifest.describe(), "claim": claim})
         session.handle = _field(session, answer, "upload", int)
         missing = _field(session, answer, "missing", list)
         if not all(type(index) is int and 0 <= index < len(manifest.files) for index in missing):
