@@ -12,14 +12,22 @@ import socket
 import statistics
 import subprocess
 import tempfile
+import timeit
 from collections.abc import Callable
 
+import numpy as np
 import stage
-from run import TENSOR, from_cpp, timed
 
 import tracewire
 
 Measure = Callable[[], float]
+TENSOR = np.ones(4 << 20, np.float32)
+
+
+def timed(count: int, action: Callable[[], object]) -> Measure:
+    """The median of `count` runs, after a tenth as many to warm up."""
+    runs = count + count // 10 + 1
+    return lambda: statistics.median(timeit.repeat(action, number=1, repeat=runs)[-count:])
 
 
 def start(stack: contextlib.ExitStack) -> tuple[str, str]:
@@ -37,10 +45,11 @@ def start(stack: contextlib.ExitStack) -> tuple[str, str]:
 
 def rows(stack: contextlib.ExitStack, url: str, count: int) -> dict[str, Measure]:
     call = stack.enter_context(tracewire.connect(url, wait=10)).call
+    native = stack.enter_context(stage.Client(stage.SDK_CLIENT, url, "native"))
     few, fewer = max(count // 50, 1), max(count // 200, 1)
     return {
         "connect and close, Python": timed(few, lambda: tracewire.connect(url).close()),
-        "small call, C++ → plugin": from_cpp("call", count, url, "native.add"),
+        "small call, C++ → plugin": lambda: native.time("small", 0, 0.01, count).median,
         "small call, Python → plugin": timed(count, lambda: call("native.add", 1, 2)),
         "16 MiB tensor, Python → plugin": timed(fewer, lambda: call("native.size", TENSOR)),
         "16 MiB tensor there and back, Python": timed(fewer, lambda: call("handlers.echo", TENSOR)),
