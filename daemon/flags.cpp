@@ -4,6 +4,7 @@
 #include <CLI/Formatter.hpp>
 
 #include "daemon/settings.hpp"
+#include "net/token.hpp"
 
 namespace tracewire::daemon {
 namespace {
@@ -48,6 +49,9 @@ Flags parse_flags(int argc, char** argv) {
   Flags flags;
   CLI::App app("Serves Python and C++ functions, and sends their errors back whole.", "tracewired");
   app.get_formatter()->column_width(28);
+  app.failure_message([](const CLI::App* failed, const CLI::Error& error) {
+    return net::without_tokens(CLI::FailureMessage::simple(failed, error));
+  });
   const auto option = [&app](const char* name, auto& target, const char* type, const char* help) {
     return app.add_option(name, target, help)->type_name(type)->allow_extra_args(false);
   };

@@ -3,6 +3,7 @@
 // Nothing here puts a token, or any part of one, into an error.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -34,5 +35,21 @@ struct Token {
     return Token{std::string(given), std::string(pin)};
   }
 };
+
+// For an error or a log entry that a token may have strayed into.
+inline std::string without_tokens(std::string_view text) {
+  constexpr std::string_view prefix = "tw1_";
+  constexpr std::size_t least_digits = 16;
+  std::string clean;
+  for (std::size_t at = 0; (at = text.find(prefix)) != std::string_view::npos;) {
+    const std::string_view word = text.substr(
+        at, std::min(text.size(), text.find_first_not_of("0123456789abcdef_", at + prefix.size())) -
+                at);
+    clean.append(text.substr(0, at))
+        .append(word.size() < prefix.size() + least_digits ? word : "<token>");
+    text.remove_prefix(at + word.size());
+  }
+  return clean.append(text);
+}
 
 }  // namespace tracewire::net

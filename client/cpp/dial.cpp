@@ -17,19 +17,6 @@ constexpr std::string_view how_to_get_a_token = "`tracewired token add` prints o
 constexpr std::string_view silent_server =
     "the server accepted the connection, but did not answer in time";
 
-// For text that goes into an error, and that a token may have strayed into.
-std::string without_tokens(std::string text) {
-  constexpr std::string_view prefix = "tw1_";
-  constexpr std::size_t least_digits = 16;
-  for (std::size_t at = text.find(prefix); at != std::string::npos;
-       at = text.find(prefix, at + 1)) {
-    const std::size_t end =
-        std::min(text.size(), text.find_first_not_of("0123456789abcdef_", at + prefix.size()));
-    if (end - at >= prefix.size() + least_digits) text.replace(at, end - at, "<token>");
-  }
-  return text;
-}
-
 [[noreturn]] void throw_goodbye(const wire::Goodbye& goodbye) {
   if (goodbye.kind == "tracewire.Overloaded")
     throw wire::Failure(wire::own_error("Overloaded", goodbye.message));
@@ -44,8 +31,12 @@ Value read_hello(const wire::Answer& answer) {
   if (!answer.error.empty()) {
     const Value error = wire::decode_error(answer.error.bytes());
     if (error["kind"].text() != "tracewire.RemoteError") throw wire::Failure(error);
+    // A hello that was too long to be read is answered as a stock client's request would be.
+    constexpr std::string_view denial = "tracewire.AccessDenied: ";
+    if (const std::string& words = error["message"].text(); words.starts_with(denial))
+      throw wire::Failure(wire::own_error("AccessDenied", words.substr(denial.size())));
     throw Hopeless("the server refused the hello: " +
-                   excerpt(without_tokens(error["message"].text())));
+                   excerpt(net::without_tokens(error["message"].text())));
   }
   try {
     return wire::decode(answer.result.bytes());
@@ -84,7 +75,7 @@ Dialer::Dialer(std::string_view url, DialOptions options)
     }
     url_ = wire::Url::parse(login.url);
   } catch (const std::invalid_argument& error) {
-    throw std::invalid_argument(without_tokens(error.what()));
+    throw std::invalid_argument(net::without_tokens(error.what()));
   }
 
   for (const auto& [source, given] :
@@ -104,7 +95,7 @@ Dialer::Dialer(std::string_view url, DialOptions options)
   try {
     const net::TlsStream unused(-1, url_.host, {{}, ca_});  // Reads the file.
   } catch (const net::TlsError& error) {
-    throw std::invalid_argument(without_tokens(error.what()));
+    throw std::invalid_argument(net::without_tokens(error.what()));
   }
   ca_ = std::filesystem::absolute(ca_).string();  // The program may move before a reconnect.
 }
@@ -173,7 +164,7 @@ Value Dialer::greet(Link& link, Time deadline) const {
       const Value& reason = failure.error()["attributes"]["reason"];
       if (reason.text() != "missing") {
         const bool named = shown && source_ != Source::argument;
-        throw denied(reason, excerpt(without_tokens(failure.what())) +
+        throw denied(reason, excerpt(net::without_tokens(failure.what())) +
                                  (named ? " (it was " + token_name() + ")" : ""));
       }
     }

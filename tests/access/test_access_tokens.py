@@ -73,6 +73,8 @@ def test_a_token_in_the_wrong_place_is_not_repeated(site):
     ):
         said = tracewired(*words, status=1)
         assert "token" in said and "tw1_" not in said
+    said = tracewired("--token", site.call, status=2)
+    assert "<token>" in said and "tw1_" not in said
 
 
 def test_commands_at_once_lose_nothing_and_make_one_certificate(tmp_path):

@@ -68,6 +68,12 @@ def test_failed_login_keeps_the_one_before(start_guarded, boards, run):
     assert [path.read_text() for path in boards.parent.rglob("pi")] == [before]
 
 
+def test_a_token_among_the_arguments_is_not_repeated(guarded, run):
+    for words in ((), ("doctor", guarded.tls), ("login", "pi", guarded.tls)):
+        status, out, said = run(*words, guarded.token)
+        assert status == 2 and "token" in said and secret_of(guarded.token) not in out + said
+
+
 def test_prompt_hides_the_token(guarded, boards):
     terminal, inner = pty.openpty()
     command = ["setsid", "--ctty", sys.executable, "-m", "tracewire", "login", "pi", guarded.tls]

@@ -8,6 +8,7 @@ import sys
 import click
 
 from .. import __version__
+from .._client.address import without_tokens
 from . import (
     boards,
     calling,
@@ -37,7 +38,19 @@ _MODULES = (
 )
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except click.UsageError as error:  # It quotes the word that was out of place.
+            vars(error)["message"] = without_tokens(error.message)
+            raise
+
+
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
 @click.version_option(__version__, message="tracewire %(version)s")
 def _tracewire() -> None:
     """Call Python and C++ on a Linux board, and get the real error back.
