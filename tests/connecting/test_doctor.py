@@ -46,6 +46,11 @@ def test_steps_of_a_socket_and_of_ssh(guarded, sshd, run):
         assert (status, marks(out)) == (0, f"name:ok {first}:ok {rest}")
 
 
+def test_an_upstream_that_was_not_needed_yet_passes(guarded, start_daemon, run):
+    status, out, _ = run("doctor", start_daemon("--upstream", f"lab={guarded.unix}").url)
+    assert (status, marks(out).split()[-1]) == (0, "services:ok")
+
+
 def test_name_and_port(failure, tmp_path):
     failure("pi", 2, "name", "is no login", "tracewire logins")
     failure("tls://a..b", 3, "name", "no host name", "check the spelling")
@@ -88,7 +93,7 @@ def test_version(failure, reply, words, fix):
 def test_services(failure, start_daemon, write, tmp_path):
     handler = write("fragile.py", "import tracewire\n@tracewire.function\ndef f(): pass")
     daemon = start_daemon("--python", handler, "--upstream", f"lab=unix://{tmp_path}/s")
-    failure(daemon.url, 7, "services", "the upstream lab .* is not connected", "tracewire doctor")
+    failure(daemon.url, 7, "services", "the upstream lab .*No such file", "tracewire doctor")
     handler.write_text("raise OSError('no sensor on the bus')")
     with tracewire.connect(daemon.url) as board:
 

@@ -189,7 +189,7 @@ class _Visit:
         try:
             with contextlib.suppress(_errors.AccessDenied):  # The role may not allow it.
                 status = map_of(board.call("tw.status"))
-            _check_health(status)
+            _check_health(board, status)
             count = sum(not each["name"].startswith("tw.") for each in board.functions())
         except (_errors.RemoteError, _errors.TransportError) as error:
             _failed("services", str(error), f"read {_LOG}", Exit.UNAVAILABLE)
@@ -200,7 +200,7 @@ class _Visit:
         _passed("services", words)
 
 
-def _check_health(status: dict[Any, Any]) -> None:
+def _check_health(board: Board, status: dict[Any, Any]) -> None:
     problems, fixes = [], {}
     for service in maps_in(status.get("services")):
         name, state = text(service.get("name")), service.get("state")
@@ -214,9 +214,11 @@ def _check_health(status: dict[Any, Any]) -> None:
             )
     for upstream in maps_in(status.get("upstreams")):
         name, url = text(upstream.get("name")), text(upstream.get("url"))
-        if upstream.get("connected") is not True:
-            problems.append(f"the upstream {name} at {url} is not connected")
-            fixes[f"{name}/"] = f"run `tracewire doctor {url}` on the board"
+        try:
+            board.call(f"{name}/tw.ping")  # A daemon connects to it only once it is needed.
+        except _errors.RemoteError as error:
+            problems.append(str(error).removeprefix(f"{name}/tw.ping: "))
+            fixes[f"{name}/"] = f"run `tracewire doctor {url}` on the board, with the link's token"
     if problems:
         _failed("services", "\n".join(problems), "\n".join(fixes.values()), Exit.UNAVAILABLE)
 
