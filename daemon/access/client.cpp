@@ -127,7 +127,6 @@ void Clients::Client::greet(const wire::Request& request) {
   Value args;
   try {
     args = wire::decode(request.args);
-    Workspaces::check_name(args[0]["workspace"].text());
   } catch (const wire::Failure& failure) {
     return refuse(failure.error());
   }
@@ -142,7 +141,14 @@ void Clients::Client::greet(const wire::Request& request) {
   if (request.options.caller != 0) return expected("it from the link's own end");
 
   const bool was_typed = member_ && typed_;
-  typed_ = was_typed || hello;
+  typed_ = was_typed || hello;  // From here on, a hello's refusal is an error frame.
+  try {
+    Workspaces::check_name(workspace.text());
+  } catch (const wire::Failure& failure) {
+    refuse(failure.error());
+    typed_ = was_typed;
+    return;
+  }
   if (!accept_credentials(request.id, token, workspace.is_nil() ? workspace_ : workspace.text())) {
     return;
   }
@@ -212,8 +218,10 @@ void Clients::Client::on_notification(const wire::Notification& notification) {
 
 void Clients::Client::on_refused(const Value& error, std::optional<wire::Id> request) {
   if (stranger_ && error["kind"].text() == "tracewire.LimitExceeded")
-    return deny(request,
-                token_missing(fmt::format(" within the first {} bytes", most_stranger_bytes)));
+    return deny(request, access_denied("missing",
+                                       fmt::format("the hello is too long, or has no token: this "
+                                                   "daemon needs a token within the first {} bytes",
+                                                   most_stranger_bytes)));
   if (stranger_) return deny(request, error);
   log("closing the connection of {}: {}", arrival_.address, error["message"].text());
   if (request && !asked_.contains(*request)) answer(*request, error);

@@ -162,7 +162,7 @@ def test_an_open_daemon_ignores_a_token_that_is_for_another(site, start_daemon):
 
 def test_a_bad_workspace_name_is_refused_in_the_hello(site):
     with Visitor(site.tls) as visitor:
-        assert "cannot name a workspace" in str(visitor.greet(site.deploy, workspace="../up")[0])
+        assert "cannot name a workspace" in visitor.greet(site.deploy, workspace="..")[0]["message"]
         assert "needs a token" in str(visitor.call("tw.ping")[0])
 
 

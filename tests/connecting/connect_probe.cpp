@@ -20,6 +20,8 @@ void report(const Step& step) {
     line = "ok " + step();
   } catch (const tracewire::AccessDenied& error) {
     line = "AccessDenied " + error.attributes()["reason"].text() + " " + error.message();
+  } catch (const tracewire::ArgumentError& error) {
+    line = "ArgumentError " + error.message();
   } catch (const tracewire::RemoteError& error) {
     line = "RemoteError " + error.message();
   } catch (const tracewire::TransportError& error) {

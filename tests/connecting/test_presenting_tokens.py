@@ -91,8 +91,11 @@ def test_each_bad_token_has_its_own_error_and_is_not_waited_out(
 
 
 def test_refused_hello_is_not_waited_out(connect, guarded):
-    with pytest.raises(tracewire.TransportError, match="cannot name a workspace"):
-        connect(guarded.tls, token=guarded.token, workspace="../up", wait=FOR_EVER)
+    for url in (guarded.tls, guarded.unix):
+        with pytest.raises(tracewire.ArgumentError, match="cannot name a workspace"):
+            connect(url, token=guarded.token, workspace="../up", wait=FOR_EVER)
+    with pytest.raises(tracewire.AccessDenied, match="the hello is too long"):
+        connect(guarded.tls, token=guarded.token, workspace="x" * 5000, wait=FOR_EVER)
 
 
 def test_revoking_ends_an_open_call_and_refuses_the_next(connect, start_guarded):

@@ -118,7 +118,7 @@ class Greeting:
             # A protocol error is what plain text gets on a TLS port.
             hopeless = farewell == "tracewire.ProtocolError" or bool(ssh and ssh.is_hopeless)
             return cannot_connect(target.url, str(value), hopeless=hopeless)
-        elif isinstance(value, _errors.Overloaded):
+        elif isinstance(value, (_errors.Overloaded, _errors.ArgumentError)):
             return copy.copy(value)  # The original is held by frames that its traceback would hold.
         else:
             reason = f"it refused tracewire's hello: {_errors.printable(str(value)[:500])}"
