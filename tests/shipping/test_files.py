@@ -200,7 +200,7 @@ def test_a_named_workspace_outlives_the_daemon_only_with_a_state_folder(start_da
 
 @pytest.mark.parametrize("name", ["..", "a/b", ".hidden", "x" * 129])
 def test_a_bad_workspace_name_is_refused(url, name):
-    with pytest.raises(tracewire.TransportError, match="cannot name a workspace"):
+    with pytest.raises(tracewire.ArgumentError, match="cannot name a workspace"):
         tracewire.connect(url, workspace=name)
 
 
