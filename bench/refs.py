@@ -1,18 +1,13 @@
 """Measures a chain of dependent calls over a slow link, and what many refs cost.
 
-The link is a relay that holds back every piece for the delay, in each direction.
+The link is relay.py, with the delay in each direction.
 """
 
 from __future__ import annotations
 
 import argparse
-import contextlib
-import multiprocessing
 import os
-import queue
-import socket
 import statistics
-import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -23,27 +18,6 @@ import tracewire
 
 CHAIN = 100
 ROUNDS = 9
-
-
-def relay(listener: socket.socket, port: int, delay: float) -> None:
-    def take(source: socket.socket, held: queue.SimpleQueue[tuple[float, bytes]]) -> None:
-        with contextlib.suppress(OSError):
-            while data := source.recv(1 << 20):
-                held.put((time.perf_counter() + delay, data))
-        held.put((0, b""))
-
-    def give(target: socket.socket, held: queue.SimpleQueue[tuple[float, bytes]]) -> None:
-        with contextlib.suppress(OSError):
-            while (piece := held.get())[1]:
-                time.sleep(max(0, piece[0] - time.perf_counter()))
-                target.sendall(piece[1])
-
-    ends = listener.accept()[0], socket.create_connection(("127.0.0.1", port))
-    for source, target in (ends, ends[::-1]):
-        source.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        held: queue.SimpleQueue[tuple[float, bytes]] = queue.SimpleQueue()
-        threading.Thread(target=take, args=(source, held)).start()
-        threading.Thread(target=give, args=(target, held)).start()
 
 
 def median_seconds(action: Callable[[], object], rounds: int = ROUNDS) -> float:
@@ -69,17 +43,15 @@ def chain(delay: float) -> None:
 
     with (
         stage.daemon("--python", stage.HANDLERS) as daemon,
-        socket.create_server(("127.0.0.1", 0)) as listener,
+        stage.slow_link(daemon.address.rpartition(":")[2], delay) as port,
+        tracewire.connect(f"tcp://127.0.0.1:{port}") as board,
     ):
-        port = int(daemon.address.rpartition(":")[2])
-        multiprocessing.Process(target=relay, args=(listener, port, delay), daemon=True).start()
-        with tracewire.connect(f"tcp://127.0.0.1:{listener.getsockname()[1]}") as board:
-            trip = median_seconds(lambda: board.call("tw.ping"))
-            print(f"| {CHAIN} dependent calls, {delay * 1e3:g} ms each way | ms | round trips |")
-            print("|---|---|---|")
-            for name, action, rounds in (("submit", submitted, ROUNDS), ("call", called, 1)):
-                seconds = median_seconds(action, rounds)
-                print(f"| `{name}` | {seconds * 1e3:.1f} | {seconds / trip:.2f} |")
+        trip = median_seconds(lambda: board.call("tw.ping"))
+        print(f"| {CHAIN} dependent calls, {delay * 1e3:g} ms each way | ms | round trips |")
+        print("|---|---|---|")
+        for name, action, rounds in (("submit", submitted, ROUNDS), ("call", called, 1)):
+            seconds = median_seconds(action, rounds)
+            print(f"| `{name}` | {seconds * 1e3:.1f} | {seconds / trip:.2f} |")
 
 
 def many(count: int) -> str:

@@ -184,12 +184,24 @@ def test_a_submitted_call_gets_its_last_hook_when_it_has_ended(do, bench, log, t
         (tmp_path / "open").touch()
         assert (do(ref.result()), log.take()) == (5, "a.after")
     with bench.instrumented(Probe("b", log, ["after", "failed"])):
-        with pytest.raises(KeyError, match="b broke in after"):
-            do(do(bench.submit("bench.echo", 1)).result())
+        spoilt = do(bench.submit("bench.echo", 1))
+        for _ in range(2):
+            with pytest.raises(KeyError, match="b broke in after"):
+                do(spoilt.result())
         for wait in (lambda ref: ref.result(), lambda _: bench.wait_all()):
             with pytest.raises(ValueError, match="its own") as caught:
                 do(wait(do(bench.submit("bench.fail", "its own"))))
             assert notes(caught.value).count("KeyError: 'b broke in failed'") == 1
+
+
+def test_no_hook_runs_after_exit(do, bench, log, tmp_path):
+    probe = Probe("a", log)
+    with bench.instrumented(probe):
+        ref = do(bench.submit("bench.gate", str(tmp_path / "open")))
+    with bench.instrumented(probe):
+        (tmp_path / "open").touch()
+        do(ref.wait())
+    assert log.take() == "a.enter a.should_run a.before a.exit a.enter a.exit"
 
 
 def test_a_hook_may_call_the_board(bench_daemon):
@@ -231,6 +243,8 @@ def test_timing_shows_nested_calls_across_workers_and_hops(do, bench, capsys, tm
     assert slices[3]["dur"] >= 20_000 and len({event["pid"] for event in slices}) == 3
     for outer, inner in itertools.pairwise(slices):
         assert outer["ts"] <= inner["ts"] <= outer["ts"] + outer["dur"] - inner["dur"] + 0.01
+    timing.clear()
+    assert timing.render().split() == ["call", "total", "own", "where"]
 
 
 def test_own_time_leaves_out_overlapping_calls_once_and_spans_are_untrusted(tmp_path):

@@ -212,6 +212,12 @@ def test_an_object_stays_in_its_worker_and_is_lost_with_it(do, bench):
         do(do(bench.submit("solo.unbox", box)).wait())
 
 
+def test_result_waits_for_room_behind_a_large_call(do, tight):
+    with do.within(do.connect(tight)) as board:
+        slow = do(board.submit("bench.nap", 0.05))
+        assert do(do(board.submit("bench.echo", [slow, bytes(100_000)])).result())[0] is None
+
+
 def test_submit_waits_for_room(do, tight):
     with do.within(do.connect(tight)) as board:
         total = do(board.put(0))

@@ -28,6 +28,7 @@ class Model:
     cells: list = field(default_factory=list)
     failures: list = field(default_factory=list)  # In the order of their submitting.
     unreported: list = field(default_factory=list)
+    box_users: list = field(default_factory=list)  # Follows each call that took a box.
     worker: int = 0
 
     def fresh_failure(self, tag):
@@ -75,19 +76,21 @@ class Model:
             cell.value = None if failure else cell.value + made.value
         for cell in (*changed, made):
             cell.failure = failure
+        if any(c.is_box for c in chosen):
+            follower = self.do(self.board.submit("bench.echo", made.ref))
+            self.box_users.append(Cell(follower, None, failure))
         self.cells.append(made)
 
     def fail(self, n):
         self.call(n, fails=True)
 
     def die(self, n):
-        """Which calls a death overtakes is a race, so the earlier ones are waited for."""
-        self.wait_all(n)
+        """It races all other calls, but for earlier ones on a box, whose fate that would decide."""
+        while self.box_users:
+            self.wait(n, self.box_users.pop())
         died = Cell(self.do(self.board.submit("solo.die")), None, self.fresh_failure(f"crash#{n}"))
         self.cells.append(died)
         self.worker += 1
-        # Until the daemon has seen the death, a call for an object could still be sent there.
-        self.expect(self.do(self.board.submit("bench.echo", died.ref)).wait, died.failure)
 
     def reset(self, n):
         cell = self.rng.choice(self.cells)
@@ -98,8 +101,8 @@ class Model:
         if len(self.cells) > 1:
             self.cells.pop(self.rng.randrange(len(self.cells)))
 
-    def wait(self, _):
-        cell = self.rng.choice(self.cells)
+    def wait(self, _, cell=None):
+        cell = cell or self.rng.choice(self.cells)
         self.expect(cell.ref.wait, cell.failure if cell.failure in self.unreported else None)
 
     def result(self, _, cell=None):
@@ -122,7 +125,7 @@ class Model:
 
 
 SERVICES = ["bench", "bench", "solo", "lab/bench"]
-WEIGHTS = {"put": 8, "box": 5, "call": 45, "fail": 5, "die": 0.8, "reset": 10, "drop": 12}
+WEIGHTS = {"put": 8, "box": 5, "call": 45, "fail": 5, "die": 1.2, "reset": 10, "drop": 12}
 WEIGHTS |= {"wait": 3, "result": 3, "wait_all": 1.5}
 
 

@@ -18,14 +18,7 @@ from typing import TYPE_CHECKING, Any
 from .. import _errors
 from . import common, debugging
 from .encoder import pack
-from .exchange import (
-    ERROR,
-    FRAME,
-    RESULT,
-    WAIT,
-    Exchange,
-    Step,
-)
+from .exchange import ERROR, FRAME, RESULT, WAIT, Exchange, Step, is_sent
 from .submission import Sending, Submission, Watch
 
 if TYPE_CHECKING:
@@ -43,7 +36,7 @@ _LOST = -1  # The origin of the one failure that a broken connection is.
 class Job:
     """What is remembered of a submitted call. `call` is None once it has ended."""
 
-    __slots__ = ("call", "cancelled", "id", "name", "order", "origin", "timeout")
+    __slots__ = ("call", "cancelled", "hook_error", "id", "name", "order", "origin", "timeout")
 
     def __init__(self, call: Submission, order: int, timeout: float | None) -> None:
         self.call: Submission | None = call
@@ -52,6 +45,7 @@ class Job:
         self.order = order
         self.timeout = timeout
         self.origin: int | None = None  # Names its failure.
+        self.hook_error: BaseException | None = None  # The board has a value all the same.
         self.cancelled = False
 
 
@@ -74,12 +68,13 @@ class Book:
         self.unreported: dict[int, _Failure] = {}
         self.kept: dict[int, object] = {}  # By origin, for the debugger.
         self._reported: set[int] = set()
+        self._latest: Job | None = None
         self._news: collections.deque[Job] = collections.deque()
         self._watches: set[Exchange] = set()
         self._lock = threading.RLock()
         self._bytes = 0
         self._max_calls = self._stated("max_calls_in_flight", 16384)
-        self._max_bytes = self._stated("max_queued_bytes", 256 * 2**20) // 2
+        self._max_bytes = self._stated("max_queued_bytes", 256 * 2**20)
 
     def _stated(self, name: str, default: int) -> int:
         limits = self.protocol.hello.get("limits")
@@ -94,14 +89,16 @@ class Book:
         if not self.pending:
             return calls < self._max_calls or not submitting
         spare = min(-(-self._max_calls // 8), _MAX_SPARE_CALLS) if submitting else 0
-        fits = self._bytes + size + _CALL_BYTES <= self._max_bytes or not submitting
-        return calls < self._max_calls - spare and fits
+        most_bytes = self._max_bytes // 2 if submitting else self._max_bytes
+        return calls < self._max_calls - spare and self._bytes + size + _CALL_BYTES <= most_bytes
 
-    async def room(self, board: BoardBase, size: int, *, submitting: bool) -> None:
+    async def room(
+        self, board: BoardBase, size: int, *, submitting: bool, deadline: float | None = None
+    ) -> None:
         def has_room() -> bool:
             return self.has_room(size, submitting=submitting)
 
-        while not has_room():
+        while not has_room() and (deadline is None or time.monotonic() < deadline):
             await self.until(board, has_room, time.monotonic() + _ROOM_POLL_SECONDS)
 
     def launch(self, call: Submission, timeout: float | None, written: list[Any]) -> Job | None:
@@ -114,7 +111,7 @@ class Book:
                 call.deadline = time.monotonic() + timeout + common.GRACE_SECONDS
             self._reported.discard(job.id)  # Ids wrap around.
             call.bell = functools.partial(self._ring, job)
-            self.pending[job.id] = job
+            self._latest = self.pending[job.id] = job
             self._bytes += call.size + _CALL_BYTES
             self.protocol.launch(call)
             for ref in written:
@@ -125,7 +122,12 @@ class Book:
         call = job.call
         if call is None:
             return
-        sending = Sending(call, waits_for_socket=self.lane[1] is None)
+        is_blocking = self.lane[1] is None
+        if is_blocking:
+            self.link.flush()
+            if is_sent(call.last_packet):
+                return
+        sending = Sending(call, waits_for_socket=is_blocking)
         try:
             self._watches.add(sending)
             if (await board._advance(self.link, sending))[0] == WAIT:
@@ -147,6 +149,17 @@ class Book:
             self.protocol.queue(pack([2, "tw.cancel", [job.id]]))
             self.link.flush()
 
+    def drop(self, number: int) -> None:
+        """Frees a ref. Safe in a finalizer.
+
+        Each step of a chain drops a ref that the newest call still needs. That news waits for the
+        next message, or until the call's end is collected, which halves the writes.
+        """
+        self.protocol.queue(pack([2, "tw.drop", [number]]))
+        call = None if self._latest is None else self._latest.call
+        if call is None or number not in call.numbers:
+            self.link.flush()
+
     def collect(self) -> None:
         with self._lock:
             if self.protocol.lost is not None:
@@ -155,10 +168,10 @@ class Book:
                 job = self._news[0]
                 call = job.call
                 outcome = None if call is None else call.attend()
-                if self.protocol.outbox:
-                    self.link.flush()
                 if outcome is not None:
                     self._settle(job, *outcome)
+                elif self.protocol.outbox:
+                    self.link.flush()
                 if self._news and self._news[0] is job:  # Unless a hook has collected too.
                     self._news.popleft()
 
@@ -263,6 +276,8 @@ class Book:
             self.protocol.calls.pop(job.id, None)
         job.call = call.bell = None
         self.link.finish(call)
+        if self.protocol.outbox and (job is self._latest or call.terminal):  # See `drop`.
+            self.link.flush()
         conclude, call.conclude = call.conclude, None
         if conclude is not None:
             self._conclude(job, conclude, kind, value)
@@ -280,6 +295,7 @@ class Book:
         elif kind == ERROR:
             conclude(ERROR, value)
         elif (step := conclude(RESULT, None))[0] == ERROR:
+            job.hook_error = step[1]
             self._book_failure(job, step[1])
 
     def _book_failure(self, job: Job, error: Any) -> None:

@@ -1,18 +1,19 @@
 """A client's instruments: which are set, and the order in which their hooks run. No I/O.
 
 Each `instrumented` block adds a layer to those already set. A call keeps the instruments that it
-started with. The calls that a hook makes pass through none.
+started with, until they exit. The calls that a hook makes pass through none.
 """
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from .. import _errors
 from .._handlers import HOOKS, INSTRUMENT_MARK
+from . import common
 from .exchange import ERROR, RESULT, Exchange, Step
 
 if TYPE_CHECKING:
@@ -37,9 +38,17 @@ class Call:
         return f"<tracewire call of {self.name}>"
 
 
+class Member:
+    """An instrument, from one `enter` to its `exit`."""
+
+    def __init__(self, instrument: object) -> None:
+        self.instrument = instrument
+        self.has_left = False
+
+
 class Layer:
     def __init__(self) -> None:
-        self.instruments: tuple[Any, ...] = ()
+        self.instruments: tuple[Member, ...] = ()
 
 
 def name_of(instrument: object) -> str:
@@ -64,6 +73,10 @@ def checked(instruments: Sequence[Any]) -> tuple[Any, ...]:
     return tuple(instruments)
 
 
+def _present(members: Sequence[Member]) -> Iterator[object]:
+    return (each.instrument for each in members if not each.has_left)
+
+
 def _run(instrument: object, hook: str, *args: object) -> Step:
     method = getattr(instrument, hook, None)
     if method is None:
@@ -80,7 +93,7 @@ def _run(instrument: object, hook: str, *args: object) -> Step:
 
 
 def _run_all(
-    instruments: Sequence[Any], first: BaseException | None, hook: str, *args: object
+    instruments: Iterable[Any], first: BaseException | None, hook: str, *args: object
 ) -> BaseException | None:
     """Runs every one's hook. Gives `first`, or else the first error, with the rest attached."""
     for each in instruments:
@@ -102,7 +115,7 @@ def enter(shared: Shared, layer: Layer, instruments: tuple[Any, ...]) -> None:
         except BaseException as failure:
             _run_all(instruments[:count], failure, "exit")
             raise
-    layer.instruments = instruments
+    layer.instruments = tuple(map(Member, instruments))
     shared.refresh()
 
 
@@ -117,7 +130,9 @@ def leave(board: BoardBase, layers: Sequence[Layer], passing: BaseException | No
     leaving: list[Any] = []
     with shared.lock:
         for layer in layers:
-            leaving += layer.instruments
+            for member in layer.instruments:
+                member.has_left = True
+                leaving.append(member.instrument)
             layer.instruments = ()
         shared.refresh()
     error = _run_all(leaving, passing, "exit")
@@ -170,15 +185,15 @@ class Instrumented(Generic[_Board]):
 class Hooks:
     """One call's way through the instruments."""
 
-    def __init__(self, instruments: tuple[Any, ...], call: Call) -> None:
-        self._instruments = instruments
+    def __init__(self, members: tuple[Member, ...], call: Call) -> None:
+        self._members = members
         self._call = call
         self._passed = 0  # How many have had `before`, and are owed `after` or `failed`.
 
     def vote(self) -> None:
         __tracebackhide__ = True
         against = []
-        for each in self._instruments:
+        for each in _present(self._members):
             kind, answer = _run(each, "should_run", self._call)
             if kind == ERROR:
                 raise answer
@@ -191,15 +206,14 @@ class Hooks:
 
     def before(self) -> None:
         __tracebackhide__ = True
-        for each in self._instruments:
-            kind, error = _run(each, "before", self._call)
-            if kind == ERROR:
-                raise error
+        for member in self._members:
+            if not member.has_left:
+                common.unwrap(*_run(member.instrument, "before", self._call))
             self._passed += 1
 
     def conclude(self, exchange: Exchange, kind: int, value: Any) -> Step:
         """Gives the call's outcome as the hooks leave it. Acts once."""
-        owed, self._passed = self._instruments[: self._passed], 0
+        owed, self._passed = _present(self._members[: self._passed]), 0
         self._call._span = exchange.span
         if kind == ERROR:
             return ERROR, _run_all(owed, value, "failed", self._call, value)

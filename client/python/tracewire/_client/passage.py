@@ -71,18 +71,18 @@ class Passage:
         __tracebackhide__ = True
         board, name = self.board, self.call.name
         self.link = await self._find_link()
-        instruments = board._shared.instruments
-        if instruments and (in_hook.get() or name.rpartition("/")[2].startswith("tw.")):
-            instruments = ()
-        if any(getattr(each, "_traces", False) for each in instruments):
+        members = board._shared.instruments
+        if members and (in_hook.get() or name.rpartition("/")[2].startswith("tw.")):
+            members = ()
+        if members and any(getattr(each.instrument, "_traces", False) for each in members):
             self.options = {**self.options, "trace": True}
         if "methods" not in self.link.protocol.hello:
             for feature in (needs, *map(_FEATURES.get, self.options)):
                 if feature:
                     common.require(self.link.protocol, feature)
-        if instruments:
-            self.hooks = Hooks(instruments, Call(name, args, kwargs))
-            votes = any(hasattr(each, "should_run") for each in instruments)
+        if members:
+            self.hooks = Hooks(members, Call(name, args, kwargs))
+            votes = any(hasattr(each.instrument, "should_run") for each in members)
             if votes and not await self._is_required():
                 self.hooks.vote()
             self.hooks.before()
@@ -98,7 +98,8 @@ class Passage:
         if call.refs is None or not call.refs.named:
             return
         book = board._shared.book(self.link, board._lane())
-        await book.room(board, 0, submitting=False)
+        size = len(call.request[0]) if call.request else 0
+        await book.room(board, size, submitting=False, deadline=call.deadline)
         self._id = call.id
         protocol.launch(call)
         for ref in call.refs.named.values():

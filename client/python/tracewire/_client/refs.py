@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from .. import _errors
 from . import common, debugging
 from .book import Book, Job
-from .encoder import pack
 from .exchange import ERROR, RESULT, Exchange, Step
 from .handles import Handle
 from .passage import Passage, perform, site
@@ -26,6 +25,7 @@ if TYPE_CHECKING:
 
 _VALUE = "tw.value"
 _MAX_OTHERS_SHOWN = 10
+_HANDED_OVER = Exchange("")  # Stands in a Passage for a call that has become the book's.
 
 _Ref = TypeVar("_Ref", bound="RefBase")
 
@@ -41,8 +41,7 @@ class RefBase(Handle):
 
     def __del__(self) -> None:
         if hasattr(self, "_writer") and self._protocol.lost is None and not sys.is_finalizing():
-            self._protocol.queue(pack([2, "tw.drop", [self._number]]))
-            self._book.link.flush()
+            self._book.drop(self._number)
 
     def __repr__(self) -> str:
         made_by = f" from {self._maker.name}" if hasattr(self, "_maker") else ""
@@ -73,6 +72,8 @@ class RefBase(Handle):
         kind, value = await perform(board, _VALUE, (self,), {}, options, home=self._home())
         if kind == RESULT and (found := book.report(writer.origin)):
             return ERROR, found[1]  # The call ran, but a hook failed after it.
+        if kind == RESULT and writer is self._maker and writer.hook_error is not None:
+            return ERROR, writer.hook_error
         return kind, value
 
     async def _wait(self, timeout: float | None) -> Step:
@@ -180,22 +181,24 @@ async def submit(
         if is_new:
             ref._book, ref._protocol, ref._number = book, link.protocol, next(book.numbers)
         options = common.with_parent(link.protocol, {**passage.options, "ref": ref._number})
-        call.size = link.protocol.prepare(call, args, kwargs, options, label)
+        if kwargs or not call.prepare_flat(link.protocol, args, options, call.refs):
+            call.refs.changed.clear()
+            call.size = link.protocol.prepare(call, args, kwargs, options, label)
+        call.numbers = (ref._number, *call.refs.named)
         call.name = label or call.name
         if "debug" in options:
             call.kept = debugging.whereabouts(board, link, call.name)
         if passage.hooks is not None:
             call.conclude = functools.partial(passage.hooks.conclude, call)
         book.collect()
-        job = None
+        written = [ref, *call.refs.changed.values()]
         try:
-            while job is None:
+            while (job := book.launch(call, options.get("timeout"), written)) is None:
                 await book.room(board, call.size, submitting=True)
-                job = book.launch(call, options.get("timeout"), [ref, *call.refs.changed.values()])
             ref._maker = job
             await book.send(board, job)
             call.refs = None
-            passage.call = Exchange(call.name)  # The call is the book's now.
+            passage.call = _HANDED_OVER
         except BaseException as error:
             book.abandon(call, error)
             raise

@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 import threading
 import weakref
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from .. import _errors
 from .book import Book
-from .instruments import Layer
+from .instruments import Layer, Member
 
 if TYPE_CHECKING:
     from .common import AnyLink, Lane
@@ -21,7 +21,7 @@ class Shared:
     def __init__(self) -> None:
         self.is_plain = True  # Whether a call may take the short way.
         self.layers = [Layer()]
-        self.instruments: tuple[Any, ...] = ()  # Those of all layers.
+        self.instruments: tuple[Member, ...] = ()  # Those of all layers.
         self.required: dict[str, bool] = {}  # By function, as far as a vote has needed to know.
         self.modules: dict[str, Home] = {}
         self.leases: dict[Lane, Lease] = {}

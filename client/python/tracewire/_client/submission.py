@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from . import common
-from .encoder import Buffer
+from .encoder import Buffer, are_simple, pack
 from .exchange import (
     BODY,
     CALLBACK,
@@ -20,7 +20,13 @@ from .exchange import (
     Step,
     is_sent,
 )
-from .limits import CHUNK_BYTES
+from .handles import Handle, InOut, RefUse
+from .limits import CHUNK_BYTES, Refusal
+
+if TYPE_CHECKING:
+    from .protocol import Protocol
+
+_MAX_FLAT_ARGUMENTS = 15  # As many as a list of msgpack's shortest form has.
 
 
 class Submission(Exchange):
@@ -28,9 +34,36 @@ class Submission(Exchange):
 
     takes_callbacks = False
     size = 0
+    numbers: tuple[int, ...] = ()  # Of the refs that it makes, reads or changes.
     kept: object = None  # With `debug`: where its frames are, should it fail.
     # Runs the instruments' last hooks, and gives the outcome as they leave it.
     conclude: Callable[[int, Any], Step] | None = None
+
+    def prepare_flat(
+        self, protocol: Protocol, args: tuple[Any, ...], options: dict[str, Any], refs: RefUse
+    ) -> bool:
+        """A short way to what `Protocol.prepare` does, if there are only refs and small scalars."""
+        if len(args) > _MAX_FLAT_ARGUMENTS:
+            return False
+        parts = []
+        for value in args:
+            if are_simple((value,)):
+                parts.append(pack(value))
+            elif not isinstance(value, (Handle, InOut)):
+                return False
+            else:
+                try:
+                    parts.append(refs.encode(value))
+                except Refusal:
+                    return False  # The long way finds the place.
+        id = next(protocol._ids) & 0xFFFFFFFF
+        head = b"\x95\x00%b%b%c" % (pack(id), pack(self.name), 0x90 + len(args))
+        message = b"".join([head, *parts, pack({**refs.options(), **options})])
+        if id in protocol.calls or len(message) > protocol.chunk_bytes:
+            return False
+        self.protocol, self.id, self.size = protocol, id, len(message)
+        self.request = (message, b"", [])
+        return True
 
     def start_upload(self, side: int, id: int, parts: list[Buffer], request: Any = None) -> None:
         # An event loop may still hold the last bytes when the caller changes its array.

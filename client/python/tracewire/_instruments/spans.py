@@ -40,10 +40,10 @@ class Span:
         return max(0.0, self.seconds - covered)
 
 
-def graft(root: Span, sent: object) -> None:
-    """Hangs what a board sent, which is untrusted, under the client's own span."""
+def graft(root: Span, sent: object) -> int:
+    """Hangs what a board sent, which is untrusted, under the client's own span. Counts it."""
     if not isinstance(sent, dict):
-        return
+        return 0
     # The clocks differ, so the way there is taken to be as long as the way back.
     pending = [(root, {**sent, "start": (root.seconds - _seconds(sent.get("seconds"))) / 2})]
     for above, each in pending:
@@ -55,6 +55,7 @@ def graft(root: Span, sent: object) -> None:
         above.calls.append(span)
         if isinstance(each.get("calls"), list):
             pending += [(span, call) for call in each["calls"] if isinstance(call, dict)]
+    return len(pending)
 
 
 def walk(roots: Sequence[Span]) -> Iterator[tuple[int, Span]]:

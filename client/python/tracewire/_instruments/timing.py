@@ -14,7 +14,7 @@ from . import spans
 if TYPE_CHECKING:
     from .._client.instruments import Call
 
-_MAX_CALLS = 100_000
+_MAX_SPANS = 200_000
 
 
 class Timing:
@@ -26,7 +26,7 @@ class Timing:
     def __init__(self) -> None:
         self._starts: weakref.WeakKeyDictionary[Call, float] = weakref.WeakKeyDictionary()
         self._roots: list[spans.Span] = []
-        self._left_out = 0
+        self._count = self._left_out = 0
 
     def before(self, call: Call) -> None:
         self._starts[call] = time.perf_counter()
@@ -41,7 +41,7 @@ class Timing:
         """Prints the tree of calls, with total and own time, and gives that text."""
         text = spans.table(sorted(self._roots, key=lambda span: span.start))
         if self._left_out:
-            text += f"\n({self._left_out} calls after the first {_MAX_CALLS} were left out)"
+            text += f"\n({self._left_out} calls left out: a Timing keeps {_MAX_SPANS} rows)"
         print(text, file=file)
         return text
 
@@ -51,12 +51,17 @@ class Timing:
         with open(path, "w", encoding="utf-8") as file:
             json.dump({"traceEvents": events, "displayTimeUnit": "ns"}, file)
 
+    def clear(self) -> None:
+        """Forgets the calls that have ended."""
+        self._roots = []
+        self._count = self._left_out = 0
+
     def _record(self, call: Call, error: str) -> None:
         now = time.perf_counter()
         start = self._starts.pop(call, now)
-        if len(self._roots) >= _MAX_CALLS:
+        if self._count >= _MAX_SPANS:
             self._left_out += 1
             return
         root = spans.Span(_errors.one_line(call.name), "client", start, now - start, error)
-        spans.graft(root, call._span)
+        self._count += 1 + spans.graft(root, call._span)
         self._roots.append(root)
