@@ -28,7 +28,7 @@ Value noted(const Fault& fault) {
   std::string names;
   for (const auto& [name, count] : fault.others) {
     names += (names.empty() ? "" : ", ") + name;
-    if (count > 1) names += fmt::format(" ({} calls)", count);
+    if (count > 1) names += fmt::format(" ({} times)", count);
   }
   if (fault.unnamed_others > 0) names += fmt::format(", and {} more", fault.unnamed_others);
   Value error = fault.error;

@@ -4,6 +4,8 @@
 
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstdio>
 #include <queue>
@@ -15,13 +17,16 @@ namespace tracewire {
 namespace sdk {
 namespace {
 
-constexpr std::size_t most_spans = 1'000'000;
+constexpr std::size_t most_spans = 200'000;
 constexpr double longest_span_seconds = 1e9;
 
+// Three digits and a unit.
 std::string duration_text(double seconds) {
-  if (seconds >= 1) return fmt::format("{:.2f} s", seconds);
-  if (seconds >= 1e-3) return fmt::format("{:.2f} ms", seconds * 1e3);
-  return fmt::format("{:.1f} us", seconds * 1e6);
+  constexpr std::array<std::string_view, 4> units{"s", "ms", "us", "ns"};
+  std::size_t unit = 0;
+  for (; seconds < 0.9995 && unit + 1 < units.size(); ++unit) seconds *= 1e3;
+  const int decimals = seconds >= 99.95 ? 0 : seconds >= 9.995 ? 1 : 2;
+  return fmt::format("{:.{}f} {}", seconds, decimals, units.at(unit));
 }
 
 // A call, as docs/protocol.md has it. Its text is safe to print.
@@ -53,45 +58,48 @@ Span read_span(const Value& sent, std::size_t& count) {
   return span;
 }
 
-// Calls of one function, in one place and under one caller, share a row.
-void render_rows(const std::vector<const Span*>& spans, std::size_t depth, std::string& text) {
-  std::map<std::pair<std::string_view, std::string_view>, std::size_t> row_of;
-  std::vector<std::vector<const Span*>> rows;
-  for (const Span* span : spans) {
-    const auto [entry, added] = row_of.try_emplace({span->name, span->place}, rows.size());
-    (added ? rows.emplace_back() : rows[entry->second]).push_back(span);
+// The time in which none of its calls ran. They may overlap.
+double own_seconds(const Span& span) {
+  std::vector<std::pair<double, double>> calls;
+  calls.reserve(span.calls.size());
+  for (const Span& call : span.calls) calls.emplace_back(call.start, call.start + call.seconds);
+  std::sort(calls.begin(), calls.end());
+  double own = span.seconds;
+  double reached = 0;
+  for (const auto& [start, end] : calls) {
+    own -= std::max(end - std::max(reached, start), 0.0);
+    reached = std::max(reached, end);
   }
-  for (const auto& row : rows) {
-    double total = 0;
-    double own = 0;
-    std::size_t failed = 0;
-    std::uint64_t cut = 0;
-    std::vector<const Span*> below;
-    for (const Span* span : row) {
-      double nested = 0;
-      for (const Span& call : span->calls) nested += below.emplace_back(&call)->seconds;
-      total += span->seconds;
-      own += std::max(span->seconds - nested, 0.0);
-      failed += span->error.empty() ? 0 : 1;
-      cut += span->cut;
-    }
-    text +=
-        fmt::format("{:>7} {:>10} {:>10}  {}{} ({})", row.size(), duration_text(total),
-                    duration_text(own), std::string(2 * depth, ' '), row[0]->name, row[0]->place);
-    if (failed > 0) text += fmt::format(", {} failed", failed);
-    if (cut > 0) text += fmt::format(" [{} nested calls are left out]", cut);
-    text += '\n';
-    render_rows(below, depth + 1, text);
-  }
+  return std::max(own, 0.0);
+}
+
+using Rows = std::vector<std::array<std::string, 4>>;
+
+void add_rows(const Span& span, std::size_t depth, Rows& rows) {
+  std::string where = depth == 0 ? span.place : fmt::format("{}:{}", span.place, span.pid);
+  if (!span.error.empty()) where += "  raised " + span.error;
+  if (span.cut > 0) where += fmt::format("  ({} calls left out)", span.cut);
+  rows.push_back({std::string(2 * depth, ' ') + span.name, duration_text(span.seconds),
+                  duration_text(own_seconds(span)), std::move(where)});
+  for (const Span& call : span.calls) add_rows(call, depth + 1, rows);
+}
+
+std::string table_of(const std::vector<const Span*>& roots) {
+  Rows rows{{"call", "total", "own", "where"}};
+  for (const Span* root : roots) add_rows(*root, 0, rows);
+  std::size_t width = 0;
+  for (const auto& row : rows) width = std::max(width, row[0].size());
+  std::string text;
+  for (const auto& row : rows)
+    text += fmt::format("{:<{}}  {:>8}  {:>8}  {}\n", row[0], width, row[1], row[2], row[3]);
+  return text;
 }
 
 // Chrome's trace events. Spans on one track must nest, so those that overlap get tracks of their
 // own.
 class TraceWriter {
 public:
-  std::string write(std::vector<const Span*> roots) {
-    std::stable_sort(roots.begin(), roots.end(),
-                     [](const Span* a, const Span* b) { return a->start < b->start; });
+  std::string write(const std::vector<const Span*>& roots) {
     using Busy = std::pair<double, std::size_t>;  // Until when, and the track.
     std::priority_queue<Busy, std::vector<Busy>, std::greater<>> busy;
     for (const Span* root : roots) {
@@ -176,7 +184,7 @@ public:
       remote.start = std::max(root.seconds - remote.seconds, 0.0) / 2;
     }
     const std::lock_guard lock(mutex_);
-    if (count_ + count > most_spans) {
+    if (count_ >= most_spans) {
       ++left_out_;
     } else {
       count_ += count;
@@ -186,11 +194,9 @@ public:
 
   std::string render() {
     const std::lock_guard lock(mutex_);
-    std::string text = fmt::format("{:>7} {:>10} {:>10}  function\n", "calls", "total", "own");
-    render_rows(roots(), 0, text);
+    std::string text = table_of(roots());
     if (left_out_ > 0)
-      text +=
-          fmt::format("[{} calls are left out: a Timing keeps {} spans]\n", left_out_, most_spans);
+      text += fmt::format("({} calls left out: a Timing keeps {} rows)\n", left_out_, most_spans);
     return text;
   }
 
@@ -210,6 +216,8 @@ private:
     std::vector<const Span*> all;
     all.reserve(roots_.size());
     for (const Span& root : roots_) all.push_back(&root);
+    std::stable_sort(all.begin(), all.end(),
+                     [](const Span* a, const Span* b) { return a->start < b->start; });
     return all;
   }
 
@@ -246,7 +254,11 @@ private:
 
 Timing::Timing() : state_(std::make_shared<sdk::Spans>()) {}
 
-std::string Timing::render() const { return static_cast<sdk::Spans&>(*state_).render(); }
+std::string Timing::render(std::FILE* file) const {
+  std::string text = static_cast<sdk::Spans&>(*state_).render();
+  if (file) std::fputs(text.c_str(), file);
+  return text;
+}
 
 void Timing::clear() const { static_cast<sdk::Spans&>(*state_).clear(); }
 

@@ -236,13 +236,16 @@ TEST_CASE("Timing gives the tree of nested calls, and CallLog a line for each", 
     board.submit("sdk_work.twice", 2).wait();
     CHECK_THROWS(board.call("sdk_work.fail", "a \x1b[2J\nb"));
   }
-  const std::string time = R"( +[0-9.]+ [mu]?s)";
-  const std::string times = time + time;
-  CHECK_THAT(timing.render(), Catch::Matches("  calls +total +own  function\n +2" + times +
-                                             R"(  sdk_work.twice \(client\)\n +2)" + times +
-                                             R"(    sdk_work.twice \(bench1\)\n +4)" + times +
-                                             R"(      sdk_native.add \(bench1\)\n +1)" + times +
-                                             R"(  sdk_work.fail \(client\), 1 failed\n.*\n)"));
+  const std::string time = R"( +[0-9.]+ [mun]?s)";
+  const std::string here = time + time + "  client";
+  const std::string there = time + time + "  bench1:[0-9]+";
+  CHECK_THAT(timing.render(nullptr),
+             Catch::Matches("call +total +own  where\n(sdk_work.twice" + here +
+                            "\n  sdk_work.twice" + there + "\n(    sdk_native.add" + there +
+                            "\n){2}){2}sdk_work.fail" + here + "  raised ValueError\n.*\n"));
+  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> printed(std::tmpfile(), std::fclose);
+  const std::size_t size = timing.render(printed.get()).size();
+  CHECK(std::ftell(printed.get()) == static_cast<long>(size));
   CHECK_THAT(lines,
              Catch::Matches("(sdk_work.twice: ok in" + time + "\n){2}sdk_work.fail: failed in" +
                             time + R"(: ValueError: a \\x1b\[2J\\x0ab\n)"));
@@ -261,7 +264,7 @@ TEST_CASE("Timing gives the tree of nested calls, and CallLog a line for each", 
   CHECK_THROWS_WITH(timing.export_trace(path + "/below"),
                     Contains("trace.json/below: Not a directory"));
   timing.clear();
-  CHECK_THAT(timing.render(), !Contains("sdk_work"));
+  CHECK_THAT(timing.render(nullptr), !Contains("sdk_work"));
 }
 
 TEST_CASE("time() measures on the board, with its settings as keywords", "[measuring]") {

@@ -208,7 +208,7 @@ TEST_CASE("a lost link is one failure, and its refs stay lost", "[refs]") {
   const auto loss = thrown_by<TransportError>([&] { board.wait_all(); });
   CHECK(loss.may_have_run());
   CHECK_THAT(loss.what(), Contains("a.first: lost the connection") && Contains("refs_test.cpp:") &&
-                              Contains("a.later (2 calls)"));
+                              Contains("a.later (2 times)"));
   CHECK_NOTHROW(first.wait());
   CHECK_THROWS_AS(first.result(), TransportError);
   const auto was_lost = Contains("the ref was lost with an earlier connection");

@@ -10,6 +10,7 @@
 
 #include <tracewire/detail/hooked.hpp>
 
+#include <cstdio>
 #include <functional>
 #include <memory>
 #include <string>
@@ -47,8 +48,8 @@ public:
   Timing(const Timing&) = default;
   Timing& operator=(const Timing&) = default;
 
-  // The tree of calls, with their count, total time and own time.
-  [[nodiscard]] std::string render() const;
+  // Prints the tree of calls with total and own time, unless `file` is null, and gives that text.
+  std::string render(std::FILE* file = stdout) const;  // NOLINT(modernize-use-nodiscard)
   // Writes a trace that Perfetto opens. Throws std::system_error if it cannot.
   void export_trace(const std::string& path) const;
   void clear() const;
