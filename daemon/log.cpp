@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "daemon/system/journal.hpp"
+#include "net/token.hpp"
 #include "wire/error.hpp"
 
 namespace tracewire::daemon {
@@ -33,7 +34,7 @@ std::string line_of(std::string text, const Value& error) {
   if (!error.is_nil()) text += detail::render_error(error);
   while (text.ends_with('\n')) text.pop_back();
   std::string line;
-  for (const char c : detail::printable(text)) {
+  for (const char c : detail::printable(net::without_tokens(text))) {
     line += c;
     if (c == '\n') line += "  ";
   }

@@ -11,6 +11,7 @@
 #include <cerrno>
 #include <memory>
 #include <system_error>
+#include <tuple>
 
 #include "net/sha256.hpp"
 
@@ -287,8 +288,9 @@ void remove_tree(const Fd& in, const std::string& leaf, std::string_view shown) 
   if (!status) return;
   const bool is_folder = S_ISDIR(status->st_mode);
   if (is_folder) {
+    // If this fails, opening the folder says why.
     if ((status->st_mode & S_IRWXU) != S_IRWXU)
-      fchmodat(in.get(), leaf.c_str(), S_IRWXU, AT_SYMLINK_NOFOLLOW);
+      std::ignore = fchmodat(in.get(), leaf.c_str(), S_IRWXU, AT_SYMLINK_NOFOLLOW);
     const Fd folder = open_entry(in, leaf, folder_flags, shown);
     for (const auto& [inner, found] : entries_of(folder, shown)) remove_tree(folder, inner, shown);
   }
