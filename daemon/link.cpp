@@ -36,6 +36,13 @@ bool tune_tcp(int socket) {
          set(IPPROTO_TCP, TCP_KEEPCNT, wire::keepalive_count);
 }
 
+bool at_urgent_mark(int socket) {
+  const int before = errno;
+  const bool at_mark = sockatmark(socket) == 1;
+  errno = before;
+  return at_mark;
+}
+
 bool would_block() { return errno == EAGAIN || errno == EINTR; }
 
 }  // namespace
@@ -139,14 +146,14 @@ void Link::take_begun_chunk() {
 bool Link::read_chunk() {
   const std::size_t wanted = chunk_.missing;
   Pipe* const pipe = owner_.passes_on(chunk_.side, chunk_.id, wanted) ? Pipe::shared() : nullptr;
-  // Without a pipe, the rest goes to the decoder as a chunk of its own.
-  if (!pipe) {
+  const ssize_t count = pipe ? pipe->fill(socket_.fd(), wanted) : 0;
+  // Else the rest goes to the decoder as a chunk of its own. splice() cannot step over urgent data.
+  if (!pipe || (count <= 0 && at_urgent_mark(socket_.fd()))) {
     wire::ByteQueue header;
     wire::write_header(header, chunk_.side, chunk_.id, std::exchange(chunk_.missing, 0));
     decoder_.feed(header.bytes());
     return true;
   }
-  const ssize_t count = pipe->fill(socket_.fd(), wanted);
   if (came_nothing(count)) return false;
   chunk_.missing -= pipe->size();
   chunk_.just_ended = chunk_.missing == 0;
@@ -228,7 +235,7 @@ void Link::hold() {
 }
 
 void Link::lend() {
-  lent_ = true;
+  lent_ = was_lent_ = true;
   decoder_.drop_unfinished();
   timer_.stop();
   update_interest();
@@ -336,6 +343,7 @@ void Link::check_alive() {
 
 void Link::close() {
   reading_ = writable_ = shaking_hands_ = false;
+  if (was_lent_ && socket_) shutdown(socket_.fd(), SHUT_RDWR);  // A busy worker may still have it.
   socket_.close();
   timer_.stop();
   out_.take(out_.size());

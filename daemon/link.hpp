@@ -132,6 +132,7 @@ private:
   bool awaits_room_ = false;
   bool held_ = false;
   bool lent_ = false;
+  bool was_lent_ = false;
   bool resumed_ = false;
 };
 

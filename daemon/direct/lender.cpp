@@ -11,7 +11,7 @@ namespace {
 // A loan costs about as much as it saves on this many calls. After one that served fewer, the
 // client needs twice the streak for the next.
 constexpr std::uint32_t least_streak = 16;
-constexpr std::uint32_t most_doublings = 8;
+constexpr std::uint32_t most_doublings = 5;
 constexpr Seconds time_to_let_go{10};
 
 bool is_quick_kind(const Call& call, const Peer& worker) {

@@ -14,7 +14,8 @@ namespace tracewire::daemon {
 
 Pipe* Pipe::shared() {
   static Pipe pipe;
-  if (pipe.in_) return &pipe;
+  if (pipe.in_ && pipe.size_ == 0) return &pipe;
+  pipe = {};  // An exception may have left bytes in it.
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK) < 0) return nullptr;
   pipe.out_ = Fd(ends[0]);

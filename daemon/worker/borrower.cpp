@@ -36,6 +36,7 @@ std::uint16_t narrow(std::size_t offset) { return static_cast<std::uint16_t>(off
 }  // namespace
 
 void Borrower::borrow(int socket, const Value& terms) {
+  held = socket;
   const auto caller_id = static_cast<std::uint64_t>(terms["caller"].integer());
   worker_.scheduler.post(
       {Job::When::idle, [this, socket, terms, caller_id, caller = worker_.guests.find(caller_id)] {
@@ -182,10 +183,11 @@ bool Borrower::answers(const Served& call, std::string_view result) {
 
 void Borrower::give_back() {
   loan_.end();
-  if (socket_ >= 0) close(std::exchange(socket_, -1));
   caller_.reset();
   const auto lock = worker_.scheduler.lock();
   worker_.scheduler.watch(-1, {});
+  held = -1;
+  if (socket_ >= 0) close(std::exchange(socket_, -1));
   worker_.daemon_line.endpoint.notify("tw.return", {});
   worker_.scheduler.flush(worker_.daemon_line);
 }

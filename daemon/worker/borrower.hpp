@@ -21,6 +21,9 @@ public:
   // True if the call came by the direct line, and its result goes back that way.
   bool answers(const Served& call, std::string_view result);
 
+  // The socket from its arrival until it is closed, for a forked child or when the daemon has gone.
+  static inline std::atomic<int> held = -1;
+
 private:
   using Loan = daemon::Loan;
   enum class Next { wait, go_on, give_back };

@@ -67,14 +67,14 @@ def cancel(client, number):
 def test_quick_calls_go_direct_and_are_counted(lent, hello):
     daemon, board, _ = lent
     sent = 0
-    with Raw(daemon.url, hello) as client:
-        while counts(board)["calls"] < 100:
+    pair = [msgpack.ExtType(1, b"\0"), 1]
+    while counts(board)["calls"] < 100:
+        with Raw(daemon.url, hello) as client:
             burst(client)
             burst(client)
-            sent += 80
-        tuple_mark = msgpack.ExtType(1, b"\0")
-        assert client.call("rig.echo", [tuple_mark, 1])[1] == ([tuple_mark, 1] if hello else [1])
-    assert service(board)["calls"] == sent + 1
+            assert client.call("rig.echo", pair)[1] == (pair if hello else [1])
+        sent += 81
+    assert service(board)["calls"] == sent
     assert 0 < service(board)["latency"]["p50"] < 30
 
 
@@ -140,6 +140,19 @@ def test_a_stop_waits_for_the_running_call(lent):
     client, number = directly("rig.sleep", timeout=1, retry=cancel)
     daemon.process.send_signal(signal.SIGTERM)
     assert client.answer(number)[0]["kind"] == "tracewire.DeadlineExceeded"
+
+
+def test_the_end_of_the_daemon_is_seen_while_the_worker_still_runs(lent, gate):
+    (daemon, _, directly), held = lent, gate()
+
+    def finish(client, number):
+        open(held.path, "w").close()
+        client.answer(number)
+
+    client, _ = directly("rig.flash", held.path, retry=finish)
+    daemon.process.kill()
+    assert client.rest() == []
+    held.open()
 
 
 @contextlib.contextmanager

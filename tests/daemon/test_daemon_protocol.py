@@ -245,3 +245,15 @@ def test_inline_plugins_need_no_worker(start_daemon):
             board.call("kernels.tap", 9)
         assert caught.value.kind == "std::out_of_range"
         assert board.call("tw.status")["services"] == []
+
+
+def test_an_urgent_byte_inside_a_chunk_does_not_stall_it(daemon):
+    body = msgpack.packb([[bytes(200_000)], {}])
+    with Raw(daemon.url) as raw:
+        number = raw.request("rig.length", size=len(body))
+        raw.notification("tw.credit")
+        chunk = msgpack.packb([2, "tw.chunk", [0, number, body]])
+        raw.socket.sendall(chunk[:1000])
+        raw.socket.send(b"!", socket.MSG_OOB)
+        raw.socket.sendall(chunk[1000:])
+        assert raw.answer(number) == (None, 200_000)
