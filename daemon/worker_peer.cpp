@@ -189,6 +189,7 @@ void WorkerPeer::on_response(const CallPtr& call, const wire::Response& response
   if (call->options.debug && !response.error.empty()) keep_frames(*call, response.error);
   if (response.error.empty() && response.result.size() < Loan::buffer_bytes / 4) lender.note(*call);
   if (!call->answered() && !call->overdue) return Peer::on_response(call, response);
+  if (call->options.keep && response.error.empty()) life_->drop_objects_in(response.result);
   release(*call);
   if (!response.error.empty() && !obeys_stop(wire::peek_text(response.error, "kind")))
     core_.errors.record(call->name + " (after its caller was answered)",

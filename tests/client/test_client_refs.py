@@ -13,6 +13,7 @@ import pytest
 from client_support import Scripted, cut, notes, python
 from harness import HANDLERS, Daemon
 from test_client_interrupts import interrupted_at
+from watching import until
 
 import tracewire
 from tracewire import inout
@@ -210,6 +211,24 @@ def test_an_object_stays_in_its_worker_and_is_lost_with_it(do, bench):
         do(bench.call("solo.die"))
     with pytest.raises(tracewire.Crashed, match="status 3"):
         do(do(bench.submit("solo.unbox", box)).wait())
+
+
+def test_an_object_is_freed_when_its_ref_is_dropped_or_its_call_given_up(do, bench, tmp_path):
+    alive, gate = tmp_path / "alive", tmp_path / "gate"
+    box = do(bench.submit("solo.late_box", str(alive), str(gate)))
+    until(alive.exists)
+    box.cancel()
+    do(box.wait())
+    gate.touch()
+    until(lambda: not alive.exists())
+
+    box = do(bench.submit("solo.late_box", str(alive), str(gate)))
+    do(box.wait())
+    assert alive.exists()
+    items = do(bench.submit("solo.unbox", box))
+    del box
+    do(items.wait())
+    until(lambda: not alive.exists())
 
 
 def test_result_waits_for_room_behind_a_large_call(do, tight):

@@ -4,6 +4,7 @@ import asyncio
 import os
 import threading
 import time
+import weakref
 
 import tracewire
 
@@ -49,6 +50,16 @@ def push(target, item):
 @tracewire.function
 def box(items):
     return Box(list(items))
+
+
+@tracewire.function(interruptible=False)
+def late_box(started, gate):
+    """Removes `started` once it is freed."""
+    open(started, "w").close()
+    meet(os.devnull, gate)
+    box = Box([])
+    weakref.finalize(box, os.remove, started)
+    return box
 
 
 @tracewire.function
