@@ -79,7 +79,7 @@ public:
   void reply(const Value& result);
 
   // The first of these answers the call; the others then do nothing.
-  void succeed(Slice result);
+  void succeed(Slice whole);
   void succeed(std::string_view result) { succeed(Slice({}, result)); }
   void succeed(const Value& result) { succeed(Slice(wire::encode(result))); }
   void fail(std::string_view error);

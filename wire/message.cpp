@@ -107,7 +107,7 @@ private:
     const Token token = cursor_.next();
     if (token.type != Type::array) malformed("refs are an array of numbers");
     std::vector<std::uint64_t> all;
-    for (std::uint64_t i = 0; i < token.number; ++i) all.push_back(number("a ref"));
+    while (all.size() < token.number) all.push_back(number("a ref"));
     return all;
   }
 

@@ -216,8 +216,9 @@ private:
     std::vector<const Span*> all;
     all.reserve(roots_.size());
     for (const Span& root : roots_) all.push_back(&root);
-    std::stable_sort(all.begin(), all.end(),
-                     [](const Span* a, const Span* b) { return a->start < b->start; });
+    std::sort(all.begin(), all.end(), [](const Span* a, const Span* b) {
+      return std::pair(a->start, a) < std::pair(b->start, b);
+    });
     return all;
   }
 

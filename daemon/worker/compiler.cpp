@@ -194,7 +194,9 @@ private:
     std::uintmax_t total = 0;
     for (const auto& [used, entry] : newest_first) {
       const std::uintmax_t size = fs::file_size(entry, ignored);
-      if (!ignored && (total += size) > most_cached_bytes) fs::remove(entry, ignored);
+      if (ignored) continue;
+      total += size;
+      if (total > most_cached_bytes) fs::remove(entry, ignored);
     }
   }
 

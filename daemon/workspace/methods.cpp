@@ -68,7 +68,8 @@ void in_workspace(Router& router, const CallPtr& call, const Value& args) {
         return job(workspace, {args, caller, quota, stop});
       },
       [&workspace, open, caller, cost](const Value& error, const Value& result) {
-        if ((workspace.waiting_bytes[caller] -= cost) == 0) workspace.waiting_bytes.erase(caller);
+        workspace.waiting_bytes[caller] -= cost;
+        if (workspace.waiting_bytes[caller] == 0) workspace.waiting_bytes.erase(caller);
         Call& call = *open->call;
         if (!error.is_nil()) return call.fail(disk::answer_to(call.name, error));
         if (!call.answered()) return call.reply(result);

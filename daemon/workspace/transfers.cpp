@@ -91,9 +91,9 @@ std::size_t Manifest::checked_index(std::int64_t index) const {
   return static_cast<std::size_t>(index);
 }
 
-Upload::Upload(Storage& storage, const disk::Making& making, const Fd& root, disk::Name name,
+Upload::Upload(Storage& storage, disk::Making making, const Fd& root, disk::Name name,
                Manifest wanted, const disk::Stop& stop)
-    : making_(making),
+    : making_(std::move(making)),
       name_(std::move(name)),
       wanted_(std::move(wanted)),
       size_(wanted_.size()),

@@ -30,8 +30,8 @@ struct Manifest {
 class Upload {
 public:
   // Takes over those files under `name` that are already as wanted.
-  Upload(Storage& storage, const disk::Making& making, const Fd& root, disk::Name name,
-         Manifest wanted, const disk::Stop& stop);
+  Upload(Storage& storage, disk::Making making, const Fd& root, disk::Name name, Manifest wanted,
+         const disk::Stop& stop);
 
   [[nodiscard]] const disk::Name& name() const { return name_; }
   [[nodiscard]] const Manifest& manifest() const { return wanted_; }

@@ -111,7 +111,7 @@ void define_refs(tracewire::Plugin& m) {
     for (auto& [name, number] : more) ++number;
     return lists.size();
   });
-  m.def("fill", [](tracewire::TensorView<float> tensor, float with) {
+  m.def("fill", [](const tracewire::TensorView<float>& tensor, float with) {
     std::fill_n(tensor.data(), tensor.size(), with);
   });
 }

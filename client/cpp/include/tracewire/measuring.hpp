@@ -62,7 +62,7 @@ inline Measurement summarized(std::string_view name, const Value& answer) {
     throw ReturnError(std::string(name) + ": the board's measurement has no samples");
   all.samples = value_cast<std::vector<double>>(answer["samples"]);
   std::vector<double> sorted = all.samples;
-  std::stable_sort(sorted.begin(), sorted.end());
+  std::partial_sort(sorted.begin(), sorted.end(), sorted.end());  // Safe even with a NaN.
   const std::size_t count = sorted.size();
   all.min = sorted.front();
   all.max = sorted.back();
