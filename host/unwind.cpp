@@ -75,20 +75,25 @@ constexpr std::uintptr_t most_gap_bytes = 64 << 10;
 constexpr std::size_t most_leaf_words = 32;
 constexpr std::uintptr_t most_frame_pointer_offset = 512;
 
-Step step_of(_Unwind_Context* context, const mcontext_t* state) {
+Step step_of(_Unwind_Context* context, const mcontext_t* awaited) {
   const std::uintptr_t pc = _Unwind_GetIP(context);
   const std::uintptr_t sp = _Unwind_GetGR(context, stack_pointer);
-  return {pc, sp, state && pc == pc_of(*state) && sp == sp_of(*state)};
+  return {pc, sp, awaited && pc == pc_of(*awaited) && sp == sp_of(*awaited)};
+}
+
+// The tables mislead in a prologue, and about a word that only looks like a return address.
+bool advances(const Step& from, const Step& to) {
+  return to.sp > from.sp || (to.sp == from.sp && from.interrupted);
 }
 
 // A walk from a guessed state. The guess is right if it leads through the very frame of `mark`.
 struct Trial {
   static _Unwind_Reason_Code step(_Unwind_Context* context, void* self) {
     Trial& trial = *static_cast<Trial*>(self);
-    const Step step = step_of(context, &trial.state);
+    const Step step = step_of(context, trial.count == 0 ? &trial.state : nullptr);
     if (trial.count == 0 && !step.interrupted) return _URC_NO_REASON;
-    if (step.sp < std::exchange(trial.sp, step.sp) || ++trial.count > most_frames_walked)
-      return _URC_END_OF_STACK;
+    if (!advances(std::exchange(trial.last, step), step)) return _URC_END_OF_STACK;
+    ++trial.count;
     if (step.sp > trial.mark.address) {
       trial.passed = trial.function == (reinterpret_cast<std::uintptr_t>(&run_marked) & ~1U);
       return _URC_END_OF_STACK;
@@ -103,7 +108,7 @@ struct Trial {
 
   const mcontext_t& state;
   const Mark& mark;
-  std::uintptr_t sp = 0;
+  Step last{};
   std::uintptr_t function = 0;
   std::size_t count = 0;
   bool passed = false;
@@ -137,7 +142,7 @@ bool bridge_gap(mcontext_t& state, std::uintptr_t gap, const Mark& mark) {
   return false;
 }
 #else
-Step step_of(_Unwind_Context* context, const mcontext_t* /*state*/) {
+Step step_of(_Unwind_Context* context, const mcontext_t* /*awaited*/) {
   int interrupted = 0;
   const std::uintptr_t pc = _Unwind_GetIPInfo(context, &interrupted);
   return {pc, _Unwind_GetCFA(context), interrupted != 0};
@@ -174,12 +179,13 @@ void visit_marks(pthread_t thread, const std::function<void(const Mark*)>& visit
 struct RawStack::Walk {
   static _Unwind_Reason_Code step(_Unwind_Context* context, void* self) {
     Walk& walk = *static_cast<Walk*>(self);
-    const auto [pc, address, interrupted] = step_of(context, walk.state);
+    const auto [pc, address, interrupted] = step_of(context, walk.started ? nullptr : walk.state);
     walk.started = walk.started || interrupted;
     if (!walk.started) return _URC_NO_REASON;
 #if defined(__arm__)
-    if (address < walk.last_sp) return _URC_END_OF_STACK;  // The tables mislead in a prologue.
-    walk.last_sp = address;
+    const Step step{pc, address, interrupted};
+    if (!interrupted && !advances(walk.last, step)) return _URC_END_OF_STACK;
+    walk.last = step;
     walk.last_r7 = _Unwind_GetGR(context, thumb_frame_pointer);
     walk.last_fp = _Unwind_GetGR(context, arm_frame_pointer);
 #endif
@@ -203,12 +209,12 @@ struct RawStack::Walk {
     if (!started) stack.add(pc_of(*state), call);
     while (mark) {
       if (std::exchange(started, false)) state->arm_r7 = last_r7, state->arm_fp = last_fp;
-      if (!bridge_gap(*state, std::max(last_sp, sp_of(*state)), *mark)) return;
+      if (!bridge_gap(*state, std::max(last.sp, sp_of(*state)), *mark)) return;
       _Unwind_Backtrace(step, this);
     }
   }
 
-  std::uintptr_t last_sp = 0;
+  Step last{};
   std::uintptr_t last_r7 = 0;
   std::uintptr_t last_fp = 0;
 #endif

@@ -34,6 +34,12 @@ def _shut_out_the_user():
 _shut_out_the_user()
 
 
+def is_arm32():
+    """Whether the build is for 32-bit ARM, by the machine in its ELF header."""
+    with open(TRACEWIRED, "rb") as program:
+        return program.read(20)[18] == 40
+
+
 def build_option(name):
     options = json.loads((BUILD / "meson-info" / "intro-buildoptions.json").read_text())
     return next(option["value"] for option in options if option["name"] == name)
