@@ -21,6 +21,13 @@ using detail::Buffer;
 // Room for a body. A large one asks for huge pages, which are several times quicker to fill.
 Buffer body_buffer(std::size_t size);
 
+// A part of a body that was not copied into it: these bytes belong at that offset.
+struct Gap {
+  std::size_t offset;
+  std::string_view bytes;
+};
+using Gaps = std::vector<Gap>;
+
 struct Encoding {
   Limits limits{};
   bool plain = false;  // Tuples become arrays, and lone surrogates are refused.
@@ -30,6 +37,8 @@ struct Encoding {
   // has been checked, and may throw a Refusal. Where it is empty, that kind cannot be sent.
   std::function<std::uint64_t(const tw_value&)> ref{};
   std::function<std::uint64_t(const tw_value&)> object{};
+  // If set, what is longer than a chunk stays where it is, and is listed here in order.
+  Gaps* gaps = nullptr;
 };
 
 // `[args, kwargs]`, of a list and a map. Refuses with ArgumentError or LimitExceeded.

@@ -1,5 +1,5 @@
 // Values to bytes, in two passes: the first checks and measures, the second fills one buffer of
-// the exact size, so that a large tensor is copied once.
+// the exact size, so that a large tensor is copied once at most.
 #include <fmt/core.h>
 #include <msgpack/pack.h>
 #include <sys/mman.h>
@@ -99,9 +99,17 @@ public:
 private:
   static int write(void* self, const char* bytes, std::size_t size) {
     auto& encoder = *static_cast<Encoder*>(self);
-    if (encoder.out_ && size > 0) std::memcpy(encoder.out_ + encoder.size_, bytes, size);
+    if (encoder.out_ && size > 0) encoder.fill({bytes, size});
     encoder.size_ += size;
     return 0;
+  }
+
+  void fill(std::string_view bytes) {
+    if (bytes.size() > chunk_bytes && how_.gaps) return leave_gap(bytes);
+    std::memcpy(out_ + size_, bytes.data(), bytes.size());
+  }
+  [[gnu::noinline]] void leave_gap(std::string_view bytes) {
+    how_.gaps->push_back({static_cast<std::size_t>(size_), bytes});
   }
 
   std::size_t count(std::size_t values) {

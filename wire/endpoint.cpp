@@ -82,6 +82,7 @@ std::optional<Event> Endpoint::if_complete(std::pair<Side, Id> key) {
   Incoming done = receive.whole;
   stop_receiving(key);
   if (key.first == Side::request) return done;
+  stop_sending(Side::request, done.id);
   return Answer{done.id, {}, std::move(done.arguments)};
 }
 
@@ -185,7 +186,14 @@ std::optional<Event> Endpoint::take(const Cancel& cancel) {
 }
 
 bool Endpoint::stop_sending(Side side, Id id) {
-  return sends_.remove_if([&](const Send& send) { return send.side == side && send.id == id; }) > 0;
+  if (side == Side::request && chunk_lender_ == id) {
+    // A chunk that has begun must be finished, but the memory in its gap may now go.
+    chunk_body_ = Buffer(chunk_);
+    chunk_ = chunk_body_.bytes();
+    chunk_lender_.reset();
+  }
+  return !sends_.empty() &&
+         sends_.remove_if([&](const Send& send) { return send.side == side && send.id == id; }) > 0;
 }
 
 bool Endpoint::withholds(Id id) const {
@@ -194,11 +202,11 @@ bool Endpoint::withholds(Id id) const {
   });
 }
 
-Id Endpoint::request(std::string_view name, Buffer arguments, Options options) {
+Id Endpoint::request(std::string_view name, Buffer arguments, const Options& options, Gaps gaps) {
   Request request{.id = ++last_id_, .name = name, .options = options};
   if (arguments.size() > chunk_bytes) {
     request.options.size = arguments.size();
-    sends_.push_back({Side::request, request.id, std::move(arguments)});
+    sends_.push_back({Side::request, request.id, std::move(arguments), std::move(gaps)});
   } else {
     Cursor cursor(arguments.bytes().substr(list_of_two.size()));
     request.args = cursor.skip();
@@ -225,18 +233,31 @@ void Endpoint::notify(std::string_view name, const Value::List& args) {
   write(out_, Notification{name, encode(args).bytes()});
 }
 
+// A chunk lies wholly inside a gap, or wholly outside.
+void Endpoint::begin_chunk(Send& send) {
+  const auto most = static_cast<std::size_t>(std::min<std::uint64_t>(send.credit, chunk_bytes));
+  const Gap* gap = send.next_gap < send.gaps.size() ? &send.gaps[send.next_gap] : nullptr;
+  if (gap && send.sent >= gap->offset) {
+    chunk_ = gap->bytes.substr(send.sent - gap->offset, most);
+    chunk_lender_ = send.id;
+    if (send.sent + chunk_.size() == gap->offset + gap->bytes.size()) ++send.next_gap;
+  } else {
+    chunk_body_ = send.body;
+    chunk_ =
+        chunk_body_.bytes().substr(send.sent, gap ? std::min(most, gap->offset - send.sent) : most);
+  }
+  write_header(out_, Chunk{send.side, send.id, chunk_});
+  before_chunk_ = out_.size();
+  send.sent += chunk_.size();
+  send.credit -= chunk_.size();
+}
+
 std::array<std::string_view, 2> Endpoint::pending() {
   if (chunk_.empty()) {
     const auto send =
         std::find_if(sends_.begin(), sends_.end(), [](const Send& s) { return s.credit > 0; });
     if (send == sends_.end()) return {out_.bytes(), {}};
-    const auto most = static_cast<std::size_t>(std::min<std::uint64_t>(send->credit, chunk_bytes));
-    chunk_body_ = send->body;
-    chunk_ = chunk_body_.bytes().substr(send->sent, most);
-    write_header(out_, Chunk{send->side, send->id, chunk_});
-    before_chunk_ = out_.size();
-    send->sent += chunk_.size();
-    send->credit -= chunk_.size();
+    begin_chunk(*send);
     if (send->sent == send->body.size()) {
       sends_.erase(send);
     } else {
@@ -253,7 +274,9 @@ void Endpoint::written(std::size_t count) {
   if (chunk_.empty()) return;
   before_chunk_ -= queued;
   chunk_.remove_prefix(count - queued);
-  if (chunk_.empty()) chunk_body_ = {};
+  if (!chunk_.empty()) return;
+  chunk_body_ = {};
+  chunk_lender_.reset();
 }
 
 }  // namespace tracewire::wire

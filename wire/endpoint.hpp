@@ -45,8 +45,9 @@ public:
   // Throws a Failure if the peer broke the protocol, which ends the link.
   std::optional<Event> next();
 
-  // `arguments` comes from encode_arguments().
-  Id request(std::string_view name, Buffer arguments, Options options = {});
+  // `arguments` and `gaps` come from encode_arguments(). What the gaps point to is read until the
+  // request is answered or cancelled.
+  Id request(std::string_view name, Buffer arguments, const Options& options = {}, Gaps gaps = {});
   void cancel(Id id);
   void answer(Id id, Buffer result);
   void fail(Id id, const Buffer& error);
@@ -65,8 +66,10 @@ private:
     Side side;
     Id id;
     Buffer body;
+    Gaps gaps{};
     std::size_t sent = 0;
     std::uint64_t credit = 0;
+    std::size_t next_gap = 0;
   };
   struct Receive {
     Incoming whole;  // A result uses only the id and the buffer.
@@ -85,6 +88,7 @@ private:
     return other;
   }
 
+  void begin_chunk(Send& send);
   void divert_chunk();
   static std::span<char> claim(Receive& receive, std::size_t bytes);
   std::optional<Event> if_complete(std::pair<Side, Id> key);
@@ -113,6 +117,7 @@ private:
   std::size_t before_chunk_ = 0;
   std::string_view chunk_;
   Buffer chunk_body_;
+  std::optional<Id> chunk_lender_;  // The request in whose gap it lies.
 };
 
 }  // namespace tracewire::wire

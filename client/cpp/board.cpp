@@ -50,6 +50,7 @@ void run_call(const Handle& handle, Request request, tw_reply reply) {
   replying(reply, [&] {
     const auto observation = handle.observe(request.name, request.arguments);
     request.span = span_of(observation);
+    request.blocking = true;
     observing(observation, reply,
               [&](tw_reply to) { Exchange(handle.session(), handle.settings, request).next(to); });
   });
@@ -239,6 +240,7 @@ void Board::start(std::string_view name, const detail::Packed& arguments,
       sdk::finishing(*shared, observation,
                      [&](tw_reply to) { sdk::conclude(*session, call, std::move(ending), to); });
     };
+    request.bare = !observation;
     auto exchange = std::make_shared<sdk::Exchange>(handle_->session(), handle_->settings, request);
     if (exchange->left_to_pump()) return;
     handle_->session()->threads().start(

@@ -87,13 +87,18 @@ private:
   std::map<const Slot*, std::size_t> places_;
 };
 
-wire::Buffer encode_request(const Session& session, Call& call, const Request& request) {
+wire::Buffer encode_request(const Session& session, Call& call, const Request& request,
+                            wire::Gaps& gaps) {
   return naming(call, [&] {
     const wire::Limits& limits = call.link->limits();
     RefNumbers numbers(session, call);
-    wire::Buffer body = wire::encode_arguments(
-        request.arguments.args, request.arguments.kwargs,
-        {.limits = limits, .callbacks = &call.callbacks, .ref = std::ref(numbers)});
+    // Inside a callback, the program's next one may run during the wait, and change them.
+    const bool steady = request.blocking && !Serving::innermost;
+    wire::Buffer body = wire::encode_arguments(request.arguments.args, request.arguments.kwargs,
+                                               {.limits = limits,
+                                                .callbacks = &call.callbacks,
+                                                .ref = std::ref(numbers),
+                                                .gaps = steady ? &gaps : nullptr});
     if (request.target && !call.callbacks.empty())
       throw wire::Failure(wire::own_error(
           "ArgumentError", "a submitted call takes no callbacks; use call() or call_async()"));
@@ -251,7 +256,8 @@ Exchange::Exchange(std::shared_ptr<Session> session, const Settings& settings,
   // The link may be lost while the arguments are encoded. That earns one more try.
   for (int tries = 0; tries < 2; ++tries) {
     auto call = prepare(*session_, settings, request, deadline);
-    wire::Buffer body = encode_request(*session_, *call, request);
+    wire::Gaps gaps;
+    wire::Buffer body = encode_request(*session_, *call, request, gaps);
     if (deadline != never) {
       // In whole milliseconds spent, so that an error usually names the caller's own figure.
       const double left = std::chrono::duration<double>(deadline - Clock::now()).count();
@@ -262,8 +268,14 @@ Exchange::Exchange(std::shared_ptr<Session> session, const Settings& settings,
     }
     const bool pumped = request.on_end && (request.target || !call->interactive());
     if (pumped) call->on_end = request.on_end;
-    if (!session_->send(call, std::move(body))) continue;
-    if (settings.cancellation) settings.cancellation->watch(session_, call);
+    call->bare = pumped && request.bare;
+    if (!session_->send(call, std::move(body), std::move(gaps))) continue;
+    try {
+      if (settings.cancellation) settings.cancellation->watch(session_, call);
+    } catch (const std::bad_alloc&) {
+      session_->cancel(*call);  // It may still be reading the arguments.
+      throw;
+    }
     if (!pumped) call_ = std::move(call);
     return;
   }

@@ -46,8 +46,9 @@ struct Request {
   std::string_view name;
   const detail::Packed& arguments;
   bool stream = false;
-  bool patient = false;  // It waits for room among the calls in flight, as a submitted one does.
-  std::string time{};    // The encoded settings of a timed call.
+  bool patient = false;   // It waits for room among the calls in flight, as a submitted one does.
+  bool blocking = false;  // Its thread waits for its end, so the arguments stay as they are.
+  std::string time{};     // The encoded settings of a timed call.
   std::shared_ptr<Value> span{};
   // Set for a submitted call; see Job.
   Slot* target = nullptr;
@@ -55,6 +56,7 @@ struct Request {
   bool ends_here = false;
   // If set, a call that is submitted, or has no callbacks and no output, is left to the pump.
   std::function<void(Call&, Delivery)> on_end{};
+  bool bare = false;  // See Call.
 };
 
 // Shows a handler's output on this process's standard streams, with control characters escaped.

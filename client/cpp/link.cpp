@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <tracewire/error.hpp>
 
+#include <fcntl.h>
 #include <sys/socket.h>
 
 #include "wire/error.hpp"
@@ -14,6 +15,10 @@ constexpr int writes_per_turn = 8;  // Other threads wait meanwhile.
 constexpr std::size_t most_reason_bytes = 4096;
 // Decoding recurses, so a peer cannot be allowed to raise this as far as it likes.
 constexpr std::uint64_t deepest_nesting = 1024;
+// Nothing gets a thread out of recv(), so one that queues a large body meanwhile may wait this
+// long.
+constexpr timeval longest_blocking_read{0, 2000};
+constexpr std::chrono::microseconds just_now{5};
 
 }  // namespace
 
@@ -33,16 +38,41 @@ void Link::set_hello(Value hello) {
   incoming_limits_ = limits_.at_least_defaults();
   incoming_limits_.max_nesting = std::min(incoming_limits_.max_nesting, deepest_nesting);
   endpoint_.set_limits(incoming_limits_);
+  blocks_ =
+      !tls_ &&
+      setsockopt(fd(), SOL_SOCKET, SO_RCVTIMEO, &longest_blocking_read, sizeof(timeval)) == 0 &&
+      fcntl(fd(), F_SETFL, 0) == 0;
+}
+
+void Link::await_bytes() {
+  const ssize_t count = ::recv(fd(), awaited_.data(), awaited_.size(), 0);
+  if (count > 0) unread_ = {awaited_.data(), static_cast<std::size_t>(count)};
+  // A socket tells of its end again and again, but of an error only once.
+  if (count < 0 && errno != EAGAIN && errno != EINTR) read_error_ = errno;
+}
+
+bool Link::just_heard() const { return Clock::now() - heard_at_ < just_now; }
+
+ssize_t Link::read_some(std::span<char> space) {
+  if (tls_) return tls_->read(space);
+  if (!buffered()) return ::recv(fd(), space.data(), space.size(), MSG_DONTWAIT);
+  if (read_error_ != 0) {
+    errno = read_error_;
+    return -1;
+  }
+  const std::size_t count = unread_.copy(space.data(), space.size());
+  unread_.remove_prefix(count);
+  return static_cast<ssize_t>(count);
 }
 
 bool Link::receive() {
-  const std::span<char> space = endpoint_.space();
-  const ssize_t count = tls_ ? tls_->read(space) : ::recv(fd(), space.data(), space.size(), 0);
+  const ssize_t count = read_some(endpoint_.space());
   if (count < 0 && (errno == EAGAIN || errno == EINTR)) return false;
   if (count <= 0 && ssh_) ssh_->throw_ending();
   if (count < 0) throw_failure(errno);
   if (count == 0) throw TransportError("the daemon closed the connection");
   endpoint_.commit(static_cast<std::size_t>(count));
+  heard_at_ = Clock::now();
   return true;
 }
 
@@ -74,12 +104,14 @@ void Link::flush() {
 
 ssize_t Link::write_some(std::string_view first, std::string_view second) {
   if (tls_) return tls_->write(first.empty() ? second : first);
+  constexpr int flags = MSG_DONTWAIT | MSG_NOSIGNAL;
+  if (second.empty()) return ::send(fd(), first.data(), first.size(), flags);
   iovec parts[] = {{const_cast<char*>(first.data()), first.size()},
                    {const_cast<char*>(second.data()), second.size()}};
   msghdr message{};
   message.msg_iov = parts;
   message.msg_iovlen = std::size(parts);
-  return ::sendmsg(fd(), &message, MSG_NOSIGNAL);
+  return ::sendmsg(fd(), &message, flags);
 }
 
 void Link::throw_failure(int number) const {

@@ -1,8 +1,8 @@
 // client/cpp/link.hpp: one connection to a daemon, from its hello to its end.
 //
-// Nothing here waits, but a moment for an ssh to end. Whatever ends the link is thrown as a
-// TransportError with the bare reason, to which the session adds the URL and the call. One thread
-// at a time.
+// Nothing here waits, but await_bytes() and a moment for an ssh to end. Whatever ends the link is
+// thrown as a TransportError with the bare reason, to which the session adds the URL and the call.
+// One thread at a time.
 #pragma once
 
 #include "client/cpp/socket.hpp"
@@ -10,6 +10,7 @@
 #include "net/tls.hpp"
 #include "wire/endpoint.hpp"
 
+#include <array>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -37,7 +38,15 @@ public:
   [[nodiscard]] const Ssh* ssh() const { return ssh_.get(); }
 
   // Whether to receive() without waiting: bytes may lie here that poll() does not report.
-  [[nodiscard]] bool buffered() const { return tls_ && tls_->buffered(); }
+  [[nodiscard]] bool buffered() const {
+    return tls_ ? tls_->buffered() : !unread_.empty() || read_error_ != 0;
+  }
+  // Waits a few milliseconds at most, in one system call where poll() and a read would be two, and
+  // leaves what came for receive(). Meanwhile other threads may do anything here but read.
+  void await_bytes();
+  [[nodiscard]] bool can_await() const { return blocks_ && !buffered() && !congested_; }
+  // Whether bytes came so very recently that it is no use to look for the link's end behind them.
+  [[nodiscard]] bool just_heard() const;
   // Reads once. True if there may be more to read.
   bool receive();
   std::optional<wire::Event> next();
@@ -51,6 +60,7 @@ public:
   void shut_down();
 
 private:
+  ssize_t read_some(std::span<char> space);
   ssize_t write_some(std::string_view first, std::string_view second);
   [[noreturn]] void throw_failure(int number) const;
 
@@ -63,6 +73,12 @@ private:
   wire::Limits incoming_limits_;
   std::uint64_t bytes_written_ = 0;
   bool congested_ = false;
+  bool blocks_ = false;
+  Time heard_at_;
+  // From await_bytes().
+  int read_error_ = 0;
+  std::string_view unread_;
+  std::array<char, 4096> awaited_{};
 };
 
 // A peer's text, bounded and safe to print.

@@ -16,6 +16,10 @@ constexpr std::string_view closed_reason = "the board was closed";
 constexpr std::int64_t default_calls_in_flight = 16384;
 constexpr std::int64_t default_queued_bytes = std::int64_t{256} << 20U;
 constexpr std::uint64_t most_calls_left_to_others = 64;
+// A future's request may be left to the pump if this many others are open.
+constexpr std::size_t least_crowd = 2;
+constexpr std::size_t most_left_unwritten = 64;
+constexpr std::size_t most_bytes_left_unwritten = 1024;  // Of one call's arguments.
 
 thread_local const Session* pumping = nullptr;
 
@@ -55,7 +59,8 @@ void Session::refuse_if_inherited() const {
 std::shared_ptr<Link> Session::connected(Time deadline) {
   Lock lock(mutex_);
   // A link that closed while no one was reading must not cost this call.
-  if (!reader_) exchange(reads_to_catch_up);
+  const bool in_use = left_unwritten_ > 0 || (link_ && link_->just_heard());
+  if (!reader_ && !in_use) exchange(reads_to_catch_up);
   if (holds_ > 0 && !closed_ && (!link_ || link_ != held_.lock()))
     throw TransportError(fmt::format("the reservation was lost with its connection to {}: {}",
                                      url_text_, last_loss_));
@@ -94,7 +99,7 @@ std::shared_ptr<Link> Session::connected(Time deadline) {
   return link_;
 }
 
-bool Session::send(const std::shared_ptr<Call>& call, wire::Buffer arguments) {
+bool Session::send(const std::shared_ptr<Call>& call, wire::Buffer arguments, wire::Gaps gaps) {
   Lock lock(mutex_);
   call->argument_bytes = arguments.size();
   if (call->patience != Call::Patience::none) await_room(lock, *call);
@@ -107,10 +112,17 @@ bool Session::send(const std::shared_ptr<Call>& call, wire::Buffer arguments) {
   if (call->job) ledger_.open(call);
   argument_bytes_ += call->argument_bytes;
   call->written_before = link_->bytes_written();
-  call->id = link_->endpoint().request(call->name, std::move(arguments), call->options);
+  call->id =
+      link_->endpoint().request(call->name, std::move(arguments), call->options, std::move(gaps));
   calls_.emplace(call->id, call);
   if (call->on_end) pumped_.emplace(call->give_up, call.get());
-  flush();
+  const bool in_crowd = call->bare && pumped_.size() > least_crowd && !pump_in_hooks_ &&
+                        call->argument_bytes <= most_bytes_left_unwritten;
+  if (!in_crowd || left_unwritten_ == most_left_unwritten) {
+    flush();
+  } else if (++left_unwritten_ == 1) {
+    wake(&pump_sleeper_);
+  }
   return true;
 }
 
@@ -125,6 +137,8 @@ std::pair<Call*, Delivery> Session::await(Call& call, std::span<Call* const> out
   };
   call.sleeper = &sleeper;
   for (Call* other : outer) other->sleeper = &sleeper;
+  if (call.inbox.empty() && calls_.size() == 1 && !call.ticket && !reader_ && link_->can_await())
+    read_briefly(lock, sleeper);
   while (true) {
     if (!call.ended && call.give_up != never && Clock::now() >= call.give_up) {
       if (!reader_) exchange(reads_to_catch_up);  // The answer may have come while we were away.
@@ -200,6 +214,7 @@ void Session::close() {
   if (inherited()) return;
   const Lock lock(mutex_);
   closed_ = true;
+  if (link_ && left_unwritten_ > 0) flush();
   if (link_) lose_link(std::string(closed_reason));
   connect_ended_.notify_all();
   wake(&pump_sleeper_);
@@ -252,6 +267,18 @@ void Session::take_turn(Lock& lock, Sleeper& sleeper, Time until) {
   exchange(buffered || (fds[0].revents & ~POLLOUT) != 0 ? 1 : 0);
 }
 
+// A first turn for a lone call, which is likely to be answered at once. It does not hear the
+// doorbell.
+void Session::read_briefly(Lock& lock, Sleeper& sleeper) {
+  const std::shared_ptr<Link> link = link_;
+  reader_ = &sleeper;
+  lock.unlock();
+  link->await_bytes();
+  lock.lock();
+  reader_ = nullptr;
+  exchange(link->buffered() ? 1 : 0);
+}
+
 // For a thread that stops taking turns: someone else may have to read now.
 void Session::hand_over() {
   if (!reader_ && !sleepers_.empty()) sleepers_.front()->notify_one();
@@ -289,6 +316,7 @@ bool Session::exchange(int reads) {
 }
 
 void Session::flush() {
+  left_unwritten_ = 0;
   try {
     const bool was_congested = link_->congested();
     link_->flush();
@@ -310,21 +338,29 @@ void Session::rouse_pump(bool at_once) {
   }
 }
 
+void Session::run_endings(Lock& lock) {
+  hand_over();
+  auto ended = std::exchange(pumped_ended_, {});
+  pump_in_hooks_ =
+      !std::all_of(ended.begin(), ended.end(), [](const auto& call) { return call->bare; });
+  lock.unlock();
+  for (const auto& call : ended) {
+    const auto on_end = std::exchange(call->on_end, nullptr);
+    while (!call->inbox.empty()) on_end(*call, call->inbox.take());
+  }
+  ended.clear();
+  lock.lock();
+  pump_in_hooks_ = false;
+}
+
 void Session::pump() {
   pumping = this;
   Lock lock(mutex_);
   auto tick = pump_tick;
   while (!closed_ || !pumped_ended_.empty()) {
+    if (link_ && left_unwritten_ > 0) flush();
     if (!pumped_ended_.empty()) {
-      hand_over();
-      auto ended = std::exchange(pumped_ended_, {});
-      lock.unlock();
-      for (const auto& call : ended) {
-        const auto on_end = std::exchange(call->on_end, nullptr);
-        while (!call->inbox.empty()) on_end(*call, call->inbox.take());
-      }
-      ended.clear();
-      lock.lock();
+      run_endings(lock);
     } else if (!pumped_.empty() || (link_ && link_->endpoint().sending())) {
       take_turn(lock, pump_sleeper_, pumped_.empty() ? never : pumped_.begin()->first);
       while (!pumped_.empty() && pumped_.begin()->first <= Clock::now()) {

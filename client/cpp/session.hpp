@@ -7,7 +7,8 @@
 //
 // The pump is a thread that starts when first needed. It waits for the calls that no one else waits
 // for, and reads now and then for those whose thread is busy with an item or a callback: a peer
-// takes a socket that stays full for a dead link.
+// takes a socket that stays full for a dead link. It also writes the requests of a crowd of
+// futures, as soon as it runs, so that those made meanwhile share one write.
 #pragma once
 
 #include "client/cpp/dial.hpp"
@@ -44,6 +45,7 @@ struct Call {
   // If set, no thread waits: once it has ended, the pump calls this with its output and its end,
   // and then destroys it.
   std::function<void(Call&, Delivery)> on_end;
+  bool bare = false;  // Its `on_end` only fulfils a future, so it runs no hook and never waits.
 
   // The session's.
   wire::Id id = 0;
@@ -74,7 +76,7 @@ public:
   // The link, which is made anew if it was lost. Throws a TransportError, or a wire::Failure.
   std::shared_ptr<Link> connected(Time deadline);
   // False, with nothing sent, if the call's link was lost meanwhile.
-  bool send(const std::shared_ptr<Call>& call, wire::Buffer arguments);
+  bool send(const std::shared_ptr<Call>& call, wire::Buffer arguments, wire::Gaps gaps);
   // Waits for what comes next for `call`, or for a callback of one of the `outer` calls, inside
   // whose callbacks this thread stands. Says whose it is.
   std::pair<Call*, Delivery> await(Call& call, std::span<Call* const> outer);
@@ -105,6 +107,7 @@ private:
   [[nodiscard]] bool has_room(const Call& call) const;
   void await_room(Lock& lock, Call& call);
   void take_turn(Lock& lock, Sleeper& sleeper, Time until);
+  void read_briefly(Lock& lock, Sleeper& sleeper);
   void hand_over();
   void wake(Sleeper* sleeper);
   bool exchange(int reads);
@@ -122,6 +125,7 @@ private:
 
   void rouse_pump(bool at_once);
   void pump();
+  void run_endings(Lock& lock);
 
   const Dialer dialer_;
   const std::string url_text_;
@@ -152,6 +156,8 @@ private:
   Sleeper pump_sleeper_;
   std::set<std::pair<Time, Call*>> pumped_;  // The open calls that have `on_end`, by `give_up`.
   std::vector<std::shared_ptr<Call>> pumped_ended_;
+  bool pump_in_hooks_ = false;
+  std::size_t left_unwritten_ = 0;  // Requests that wait for the pump to write them.
 
   Threads threads_;
 };

@@ -326,6 +326,31 @@ TEST_CASE("a registered type is thrown for its kind and for kinds derived from i
   }
 }
 
+TEST_CASE("a crowd of futures is sent in order, with no answer to wait for or at the board's end") {
+  constexpr int crowd = 150;
+  Value::List arrived;
+  Value::List wanted;
+  {
+    std::promise<void> first_crowd;
+    const support::ScriptedServer server([&](support::Peer& peer) {
+      peer.greet_as_current();
+      for (int i = 0; i < 2 * crowd; ++i) {
+        arrived.push_back(peer.receive()[3][0]);
+        if (i + 1 == crowd) first_crowd.set_value();
+      }
+    });
+    const Board board = tracewire::connect(server.url);
+    for (int i = 0; i < 2 * crowd; ++i) {
+      if (i == crowd)
+        CHECK(first_crowd.get_future().wait_for(std::chrono::seconds(30)) ==
+              std::future_status::ready);
+      board.call_async("a.b", i);
+      wanted.emplace_back(i);
+    }
+  }
+  CHECK(arrived == wanted);
+}
+
 TEST_CASE("large bodies get memory in turn, however many a server announces") {
   constexpr std::uint64_t size = 1'200'000'000;  // Two are more than max_body_bytes.
   List granted;

@@ -110,6 +110,43 @@ TEST_CASE("small calls overtake a large one, which arrives whole", "[wire]") {
   CHECK((std::get<wire::Answer>(events[0]).result.bytes() == body.bytes()));
 }
 
+TEST_CASE("large arguments go from where they lie, but not after a cancel", "[wire]") {
+  std::mt19937_64 random(5);
+  std::string large(3 * wire::chunk_bytes + 5, '\0');
+  for (char& byte : large) byte = static_cast<char>(random());
+  const tw_value items[] = {detail::text_view(large, TW_BYTES), detail::int_view(7),
+                            detail::text_view(std::string_view(large).substr(9), TW_BYTES)};
+  const tw_value args = detail::items_view(TW_LIST, items, std::size(items));
+  const tw_value kwargs = detail::items_view(TW_MAP, nullptr, 0);
+
+  wire::Endpoint client;
+  wire::Endpoint server;
+  const auto begin = [&] {
+    wire::Gaps gaps;
+    const wire::Buffer body = wire::encode_arguments(args, kwargs, {.gaps = &gaps});
+    REQUIRE(gaps.size() == 2);
+    const wire::Id id = client.request("f", body, {}, gaps);
+    carry(client, server, all);
+    carry(server, client, all);
+    return id;
+  };
+  begin();
+  const auto events = carry(client, server, all);
+  REQUIRE(events.size() == 1);
+  CHECK((std::get<wire::Incoming>(events[0]).arguments.bytes() ==
+         wire::encode_arguments(args, kwargs).bytes()));
+
+  const wire::Id id = begin();
+  carry(client, server, 1000);
+  const std::string rest(client.pending()[1]);
+  CHECK((client.pending()[1].data() + rest.size() == large.data() + wire::chunk_bytes));
+  client.cancel(id);
+  std::fill(large.begin(), large.end(), 'x');
+  CHECK((client.pending()[1] == rest));
+  CHECK(carry(client, server, all).empty());
+  CHECK_FALSE(client.sending());
+}
+
 TEST_CASE("a transfer that is cancelled or too large gets one error", "[wire]") {
   wire::Endpoint client;
   wire::Endpoint server({.max_body_bytes = 1'000'000});
