@@ -268,6 +268,7 @@ Board Board::load(std::string_view remote, tw_reply reply) const {
     const Value loaded =
         sdk::ask(handle_->session(), own().handle_->settings, "tw.load_module", {remote}, &link);
     handle_->owner->instruments.describe_module(link, loaded["functions"]);
+    handle_->session()->note_module(loaded["name"].text(), link);
     sdk::edit(bound.handle_).home = link;
     sdk::reply_value(loaded, reply);
   });

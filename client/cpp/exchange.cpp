@@ -133,7 +133,8 @@ std::shared_ptr<Call> prepare(Session& session, const Settings& settings, const 
   call->name = request.name;
   call->link = link_for(session, request.name, deadline);
   refuse_if_too_old(session, *call, settings, request);
-  if (settings.home && settings.home->lock() != call->link)
+  if (settings.home ? settings.home->lock() != call->link
+                    : session.lost_module(request.name, call->link))
     throw lost_with_its_link(*call, session, "the module");
   call->options = {.parent = parent_on(call->link),
                    .stream = request.stream,

@@ -208,6 +208,19 @@ bool Session::holding() {
   return holds_ > 0;
 }
 
+void Session::note_module(const std::string& name, const std::shared_ptr<Link>& link) {
+  const Lock lock(mutex_);
+  modules_[name] = link;
+  has_modules_ = true;
+}
+
+bool Session::lost_module(std::string_view function, const std::shared_ptr<Link>& link) {
+  if (!has_modules_) return false;
+  const Lock lock(mutex_);
+  const auto found = modules_.find(function.substr(0, function.find('.')));
+  return found != modules_.end() && found->second.lock() != link;
+}
+
 bool Session::on_pump() const { return pumping == this; }
 
 void Session::close() {

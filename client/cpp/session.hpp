@@ -17,8 +17,10 @@
 #include "client/cpp/link.hpp"
 #include "client/cpp/threads.hpp"
 
+#include <atomic>
 #include <condition_variable>
 #include <functional>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <set>
@@ -96,6 +98,10 @@ public:
   void let_go();
   [[nodiscard]] bool holding();
 
+  // A module's name stands for the module on that link alone.
+  void note_module(const std::string& name, const std::shared_ptr<Link>& link);
+  [[nodiscard]] bool lost_module(std::string_view function, const std::shared_ptr<Link>& link);
+
   [[nodiscard]] bool on_pump() const;
   Ledger& ledger() { return ledger_; }
   void close();
@@ -144,6 +150,8 @@ private:
   std::size_t unsent_refusals_ = 0;
   std::size_t holds_ = 0;
   std::weak_ptr<Link> held_;
+  std::map<std::string, std::weak_ptr<Link>, std::less<>> modules_;
+  std::atomic<bool> has_modules_ = false;
   Ledger ledger_;
 
   Sleeper* reader_ = nullptr;

@@ -368,6 +368,8 @@ TEST_CASE("a reservation is renewed, and lost with its link, as a module is", "[
     CHECK_THAT(thrown_by<TransportError>([&] { reservation.release(); }).what(), lost);
     CHECK_THAT(thrown_by<TransportError>([&] { module.call("run"); }).what(),
                Contains("conv.run: the module was lost with an earlier connection"));
+    CHECK_THAT(thrown_by<TransportError>([&] { board.call("conv.run"); }).what(),
+               Contains("conv.run: the module was lost with an earlier connection"));
   }
   CHECK(asked == Value::List{"tw.load_module", "tw.reserve", "tw.renew", "tw.renew"});
 }
