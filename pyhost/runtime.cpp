@@ -7,6 +7,8 @@
 #include "pyhost/interpreter.hpp"
 #include "pyhost/invocation.hpp"
 
+#include <malloc.h>
+
 #include <algorithm>
 #include <cmath>
 #include <csignal>
@@ -64,6 +66,9 @@ public:
     } catch (...) {
       throw wire::Failure(current_error(""));
     }
+#ifdef __GLIBC__
+    malloc_trim(0);  // What compiling and importing have freed lies all over the heap.
+#endif
   }
 
   void load_module(const std::shared_ptr<host::Call>& call, const std::string& name,

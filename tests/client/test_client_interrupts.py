@@ -40,7 +40,7 @@ def interrupted_at(nth, action):
 
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
-@pytest.mark.parametrize("scenario", ["small", "chunks", "callback"])
+@pytest.mark.parametrize("scenario", ["small", "alone", "chunks", "callback"])
 def test_ctrl_c_at_any_line_loses_nothing_of_another_call(scenario):
     """The server takes one connection only, and feeds a second call all along."""
     sent = itertools.count()
@@ -54,6 +54,9 @@ def test_ctrl_c_at_any_line_loses_nothing_of_another_call(scenario):
                 _, id, name, args, *options = message
                 if name == "last":
                     peer.send([1, bystander, None, None], [1, id, None, next(sent)])
+                    continue
+                if name == "alone":  # Nothing comes before or with this response.
+                    peer.send([1, id, None, args[0]])
                     continue
                 if name == "chunks":
                     open_calls[id] = options[0]["size"]
@@ -75,11 +78,12 @@ def test_ctrl_c_at_any_line_loses_nothing_of_another_call(scenario):
                 peer.send(*([2, "tw.chunk", [1, id, part]] for part in (body[:9], body[9:])))
 
     body = msgpack.packb(bytes(70_000))
-    argument = {"small": 1, "chunks": bytes(270_000), "callback": int}[scenario]
+    argument = {"small": 1, "alone": 1, "chunks": bytes(270_000), "callback": int}[scenario]
 
     def sweep(board):
         nth = 1
         while interrupted_at(nth, lambda: board.call(scenario, argument)):
+            assert board.call("alone", -nth) == -nth
             assert board.call("small", nth) == nth
             nth += 1
         return nth
@@ -89,9 +93,42 @@ def test_ctrl_c_at_any_line_loses_nothing_of_another_call(scenario):
         assert next(items) == "start"
         # On a thread that then ends, since raising from a tracer can leave its exc_info set.
         with ThreadPoolExecutor() as pool:
-            assert pool.submit(sweep, board.options(timeout=PATIENCE)).result() > 100
+            assert pool.submit(sweep, board.options(timeout=PATIENCE)).result() > 50
         total = board.call("last")
         assert list(items) == list(range(total))
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_ctrl_c_at_any_line_leaves_no_call_open():
+    """The server answers once an item is taken, and counts the calls that it is left with."""
+
+    def script(peer):
+        peer.greet()
+        open_calls = set()
+        for message in iter(peer.receive, None):
+            if message[0] == 0 and message[2] == "count":
+                peer.send([1, message[1], None, len(open_calls)])
+            elif message[0] == 0:
+                open_calls.add(message[1])
+                peer.send([0, message[1], "tw.item", [0], {"parent": message[1]}])
+            elif message[0] == 1:
+                open_calls.discard(message[1])
+                peer.send([1, message[1], None, None])
+            elif message[1] == "tw.cancel":
+                open_calls.discard(message[2][0])
+
+    def sweep(board):
+        nth = 1
+        while interrupted_at(nth, lambda: board.call("open")):
+            assert board.call("count") == 0
+            assert not board._connector.link.protocol.calls
+            nth += 1
+        return nth
+
+    with Scripted(script) as server, tracewire.connect(server.url) as board:
+        view = board.options(timeout=PATIENCE)
+        with ThreadPoolExecutor() as pool:
+            assert pool.submit(sweep, view).result() > 50
 
 
 def test_real_signals_at_random_moments_never_mix_up_answers(url):

@@ -47,6 +47,7 @@ def names(board):
 
 def test_a_plain_service_imports_nothing_slow(serve, write):
     _, board = serve(write("probe.py", EVALUATE))
+    board.call("probe.evaluate", "tracewire.Tensor.__name__")  # As an annotation would.
     loaded = board.call("probe.evaluate", "list(sys.modules)")
     slow = {"asyncio", "dataclasses", "enum", "inspect", "json", "numpy", "re", "typing"}
     assert slow.isdisjoint(loaded)

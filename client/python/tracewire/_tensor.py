@@ -6,14 +6,13 @@ numpy is optional; `Tensor` stands in where it is missing or cannot hold a tenso
 
 from __future__ import annotations
 
-import functools
-import itertools
-import math
-import operator
-import struct
 import sys
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+
+# A worker imports this for an annotation, and `typing` alone would add a megabyte to it.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Sequence
+    from typing import Any
 
 INT, UINT, FLOAT, BFLOAT, COMPLEX, BOOL = 0, 1, 2, 4, 5, 6  # DLPack's type codes.
 MAX_RANK = 2**16 - 1
@@ -47,13 +46,22 @@ _BUFFER_CODES = {
 }
 
 
-class RawTensor(NamedTuple):
+class RawTensor:
     """A tensor as it travels. `data` is a flat view of little-endian bytes in row-major order."""
 
-    code: int
-    bits: int
-    shape: tuple[int, ...]
-    data: memoryview
+    __slots__ = ("bits", "code", "data", "shape")
+
+    def __init__(self, code: int, bits: int, shape: tuple[int, ...], data: memoryview) -> None:
+        self.code = code
+        self.bits = bits
+        self.shape = shape
+        self.data = data
+
+    def fields(self) -> tuple[int, int, tuple[int, ...], memoryview]:
+        return self.code, self.bits, self.shape, self.data
+
+    def with_data(self, data: memoryview) -> RawTensor:
+        return RawTensor(self.code, self.bits, self.shape, data)
 
 
 class Tensor:
@@ -71,7 +79,7 @@ class Tensor:
             raise ValueError(f"unknown dtype {dtype!r}; there are {', '.join(DTYPE_CODES)}")
         code, bits = DTYPE_CODES[dtype]
         view = _flat(memoryview(data))
-        sizes = (len(view) * 8 // bits,) if shape is None else tuple(map(operator.index, shape))
+        sizes = (len(view) * 8 // bits,) if shape is None else _indices(shape)
         _check(code, bits, sizes, len(view))
         self._raw = RawTensor(code, bits, sizes, view)
 
@@ -92,7 +100,10 @@ class Tensor:
 
     def tolist(self) -> Any:
         """The elements as nested lists of Python numbers; with no dimensions, the one number."""
-        code, bits, shape, data = widened(self._raw) if self._raw.code == BFLOAT else self._raw
+        import struct
+
+        raw = widened(self._raw) if self._raw.code == BFLOAT else self._raw
+        code, bits, shape, data = raw.fields()
         items = [item for (item,) in struct.iter_unpack("<" + _DTYPES[code, bits][1], data)]
         if code == COMPLEX:
             items = list(map(complex, items[::2], items[1::2]))
@@ -112,7 +123,9 @@ class Tensor:
         return array.astype(array.dtype if dtype is None else dtype, copy=bool(copy))
 
     def __eq__(self, other: object) -> bool:
-        return self._raw == other._raw if isinstance(other, Tensor) else NotImplemented
+        if not isinstance(other, Tensor):
+            return NotImplemented
+        return self._raw.fields() == other._raw.fields()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Tensor, (bytearray(self.data), self.dtype, self.shape)
@@ -171,7 +184,7 @@ def swapped(raw: RawTensor) -> RawTensor:
     numbers = array({1: "B", 2: "H", 4: "I", 8: "Q"}[width])
     numbers.frombytes(raw.data)
     numbers.byteswap()
-    return raw._replace(data=_flat(memoryview(numbers)))
+    return raw.with_data(_flat(memoryview(numbers)))
 
 
 def gather(
@@ -181,6 +194,9 @@ def gather(
 
     Each is `width` bytes wide. `first` and `strides` count elements.
     """
+    import itertools
+    import math
+
     axes = [(1, 1), *((size, stride) for size, stride in zip(shape, strides) if size != 1)]
     if width == 16:  # No memoryview has elements this wide, so copy each as two halves.
         axes = [*((size, 2 * stride) for size, stride in axes), (2, 1)]
@@ -217,6 +233,12 @@ def is_dtype(code: int, bits: int) -> bool:
     return (code, bits) in _DTYPES
 
 
+def _indices(sizes: Iterable[int]) -> tuple[int, ...]:
+    import operator
+
+    return tuple(map(operator.index, sizes))
+
+
 def _flat(view: memoryview) -> memoryview:
     if not view.c_contiguous:
         raise ValueError("a tensor's buffer must be contiguous and in row-major order")
@@ -241,10 +263,15 @@ def _check(code: int, bits: int, shape: Sequence[int], size: int) -> None:
         )
 
 
-@functools.cache
+_found_numpy: list[Any] = []  # It or None, once looked for.
+
+
 def _numpy() -> Any:
-    try:
-        import numpy
-    except ImportError:
-        return None
-    return numpy
+    if not _found_numpy:
+        try:
+            import numpy
+        except ImportError:
+            _found_numpy.append(None)
+        else:
+            _found_numpy.append(numpy)
+    return _found_numpy[0]

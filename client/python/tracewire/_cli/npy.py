@@ -50,7 +50,7 @@ def _read(file: BinaryIO) -> RawTensor:
     Tensor(raw.data, dtype_of(raw), shape)  # Checks the shape against the bytes.
     if fortran and raw.data:
         strides = [math.prod(shape[:axis]) for axis in range(len(shape))]
-        raw = raw._replace(data=gather(raw.data, width, 0, shape, strides))
+        raw = raw.with_data(gather(raw.data, width, 0, shape, strides))
     big_endian = dtype[1] == ">" or (dtype[1] == "=" and sys.byteorder == "big")
     return swapped(raw) if big_endian else raw
 

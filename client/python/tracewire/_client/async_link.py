@@ -16,6 +16,8 @@ from .common import FRESH_SECONDS
 from .exchange import FULL, SEND, WAIT, Exchange, Step
 from .protocol import Protocol
 
+_JOINED_BYTES = 16 * 1024
+
 _links: weakref.WeakSet[AsyncLink] = weakref.WeakSet()
 
 
@@ -154,12 +156,27 @@ class AsyncLink(asyncio.BufferedProtocol):
     def _write(self) -> None:
         outbox = self.protocol.outbox
         while outbox and not self._paused and self.protocol.lost is None:
+            if len(outbox) > 1 and self._write_together():
+                continue
             head, tail, counts = outbox.popleft()
             for part in (head, tail):
                 if part and not self._transport.is_closing():
                     self._transport.write(part)
                     if not self._transport.is_closing():  # Or the write failed at once.
                         counts.append(len(part))
+
+    def _write_together(self) -> bool:
+        """Sends the small packets that come next in one write, which wakes the daemon once."""
+        outbox, packets, size = self.protocol.outbox, [], 0
+        while outbox and not outbox[0][1] and size + len(outbox[0][0]) <= _JOINED_BYTES:
+            packets.append(outbox.popleft())
+            size += len(packets[-1][0])
+        if packets and not self._transport.is_closing():
+            self._transport.write(b"".join([head for head, _, _ in packets]))
+            if not self._transport.is_closing():
+                for head, _, counts in packets:
+                    counts.append(len(head))
+        return bool(packets)
 
     def _is_readable(self) -> bool:
         if not hasattr(select, "poll"):

@@ -47,17 +47,9 @@ class Board(BoardBase):
             link = self._connector.link
             if link is None or not link.is_usable():
                 link = self._connector.reconnect(options.get("timeout", math.inf))
-            call = Exchange(name)
-            try:
-                common.begin(call, link.protocol, args, kwargs, options)
-                kind, value = link.advance(call)
-                if kind != RESULT or options:
-                    kind, value = _attend(link, call, options, kind, value, items=False)
-            except UnexpectedRef:
-                pass
-            finally:
-                if call.id >= 0:
-                    link.finish(call)
+            kind, value = link.call_alone(name, args, kwargs, options, _attend) or _call_plainly(
+                link, name, args, kwargs, options
+            )
             if kind == RESULT:
                 return value
         if kind == WAIT:
@@ -266,6 +258,24 @@ class Board(BoardBase):
 
     async def _pause(self, seconds: float) -> None:
         time.sleep(seconds)
+
+
+def _call_plainly(
+    link: Link, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], options: dict[str, Any]
+) -> Step:
+    """Gives the call's last step; or WAIT, with nothing sent, if a ref is among its arguments."""
+    call = Exchange(name)
+    try:
+        common.begin(call, link.protocol, args, kwargs, options)
+        step = link.advance(call)
+        if step[0] != RESULT or options:
+            step = _attend(link, call, options, *step, items=False)
+        return step
+    except UnexpectedRef:
+        return WAIT, None
+    finally:
+        if call.id >= 0:
+            link.finish(call)
 
 
 def _attend(

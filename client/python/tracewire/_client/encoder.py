@@ -32,8 +32,8 @@ _SHARE_BYTES = 32 * 1024  # From here on, a view costs less than a copy.
 _ALIGNMENT = 64
 _MAX_LENGTH = 2**32 - 1  # Of one msgpack string, byte string or extension.
 _MARK = bytes([0xD4, TUPLE_MARK, 0])
-_NUMBERS = frozenset([type(None), bool, int, float])
-_LEAVES = _NUMBERS | {str}
+NUMBERS = frozenset([type(None), bool, int, float])
+_LEAVES = NUMBERS | {str}
 
 
 # A Packer is costly to make, and not for two threads at once.
@@ -50,7 +50,10 @@ def _take_packer() -> Any:
 
 def pack(value: object) -> bytes:
     """Encodes an envelope or simple values. A tuple is a plain array here."""
-    packer = _take_packer()
+    try:
+        packer = _idle_packers.pop()  # As _take_packer does: this is on the path of every call.
+    except IndexError:
+        packer = _take_packer()
     packed: bytes = packer.pack(value)
     if len(packed) < _MAX_IDLE_PACKER_BYTES:
         _idle_packers.append(packer)
@@ -67,7 +70,7 @@ def are_simple(values: Iterable[object]) -> bool:
         elif kind is str or kind is bytes:
             if len(value) > 1024:  # type: ignore[arg-type]
                 return False
-        elif kind not in _NUMBERS:
+        elif kind not in NUMBERS:
             return False
     return True
 
@@ -205,7 +208,7 @@ class Encoder:
             self._append(data)
 
     def _tensor(self, tensor: RawTensor) -> None:
-        code, bits, shape, data = tensor
+        code, bits, shape, data = tensor.fields()
         layout = struct.Struct(f"<BBHI{len(shape)}Q")
         if len(data) < _SHARE_BYTES:
             head = layout.pack(code, bits, len(shape), 0, *shape)

@@ -16,6 +16,7 @@ import sys
 from typing import Any, Optional, Protocol
 
 import msgpack
+from msgpack import unpackb
 
 from .decoder import decode_message, new_skipper, read_header, refuse_extension
 from .limits import CHUNK_BYTES, Limits, Violation
@@ -23,6 +24,8 @@ from .limits import CHUNK_BYTES, Limits, Violation
 _BUFFER_BYTES = 32 * 1024
 _KEPT_BUFFER_BYTES = 4 * CHUNK_BYTES
 _TINY_BYTES = 1024  # Whatever counts a message this small declares, they cost little memory.
+_SMALL_BYTES = 8192  # Most errors fit. Up to here, it pays to decode without finding the end first.
+_RESPONSE_START = 0x94
 _PEEK_BYTES = 64  # Between chunks, so that the next one's bytes go straight to their body.
 _CHUNK_START = re.compile(
     rb"\x93\x02\xa8tw\.chunk\x93([\x00\x01])"
@@ -84,6 +87,9 @@ class Inflow:
         self.state: _State = (buffer, [], buffer, 0, 0, 0, False, None)
         # Saves skipping again through the start of a long message. Lost if `digest` is interrupted.
         self._framer: _Framer | None = None
+        self._not_lone: list[int] | None = (
+            None  # The `counts` that were tried in vain as one message.
+        )
 
     def digest(self, receiver: Receiver) -> None:
         """Delivers every message that is complete. Raises Violation, after which all is lost."""
@@ -92,16 +98,26 @@ class Inflow:
         if in_chunk:
             self._continue_chunk(space[count:], buffer, serial, download)
             return
-        if not end and count <= _TINY_BYTES:
-            try:
-                message = msgpack.unpackb(buffer[:count], ext_hook=refuse_extension)
-            except ValueError:
-                pass  # It is not exactly one message of plain values.
-            else:
-                receiver.deliver(serial, message, count)
-                self.state = (buffer, [], buffer, 0, 0, serial + 1, False, None)
-                return
-        self._digest_all(receiver, buffer, start, end + count, serial)
+        message = None if end or counts is self._not_lone else _lone_message(buffer, count)
+        if message is None:
+            self._digest_all(receiver, buffer, start, end + count, serial)
+        else:
+            receiver.deliver(serial, message, count)
+            self.state = (buffer, [], buffer, 0, 0, serial + 1, False, None)
+
+    def take_response(self, id: int) -> list[Any] | None:
+        """In place of `digest`, if all that was received is this request's response."""
+        _, counts, buffer, _, end, serial, in_chunk, _ = self.state
+        if end or in_chunk or not counts:
+            return None
+        message = _lone_message(buffer, counts[0])
+        if type(message) is not list or len(message) != 4:
+            self._not_lone = counts if message is None else None
+            return None
+        if message[0] != 1 or message[1] != id or type(message[1]) is not int:
+            return None
+        self.state = (buffer, [], buffer, 0, 0, serial + 1, False, None)
+        return message
 
     def _digest_all(
         self, receiver: Receiver, buffer: memoryview, start: int, end: int, serial: int
@@ -155,13 +171,25 @@ class Inflow:
         self.state = (space, [], buffer, 0, 0, serial + 1, False, None)
 
 
+def _lone_message(buffer: memoryview, count: int) -> Any:
+    """What the first `count` bytes hold if that is exactly one message of plain values, or None."""
+    try:
+        if count <= _TINY_BYTES:
+            return unpackb(buffer[:count], ext_hook=refuse_extension)
+        if count <= _SMALL_BYTES and buffer[0] == _RESPONSE_START:
+            return unpackb(buffer[:count], ext_hook=refuse_extension, max_array_len=_TINY_BYTES)
+    except ValueError:
+        pass
+    return None
+
+
 def _place_chunk(
     receiver: Receiver, serial: int, header: re.Match[bytes]
 ) -> tuple[memoryview, Download | None]:
     size = int.from_bytes(header[3][1:], "big")
     if size > CHUNK_BYTES:
         raise Violation(f"it declared a chunk of {size} bytes; the limit is {CHUNK_BYTES}")
-    download = receiver.downloads.get((header[1][0], msgpack.unpackb(header[2])))
+    download = receiver.downloads.get((header[1][0], unpackb(header[2])))
     if download is None:  # Its call has ended.
         return memoryview(bytearray(size)), None
     return download.claim(serial, size), download

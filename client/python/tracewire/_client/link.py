@@ -20,12 +20,15 @@ import socket
 import struct
 import sys
 import weakref
+from collections.abc import Callable
 from threading import get_ident
 from time import monotonic
+from typing import Any
 
+from .._errors import rebuild
 from .address import SERVER_CLOSED, reason_of
-from .common import FRESH_SECONDS
-from .exchange import FULL, SEND, WAIT, Exchange, Packet, Step
+from .common import FRESH_SECONDS, GRACE_SECONDS, serving
+from .exchange import ERROR, FULL, RESULT, SEND, WAIT, Exchange, Packet, Step
 from .protocol import Protocol
 
 # No wait is longer, so a signal that came just before one, or that wakes no thread, is acted on.
@@ -40,6 +43,8 @@ _links: weakref.WeakSet[Link] = weakref.WeakSet()
 
 
 class Link:
+    _digests_itself = False  # Whether `_receive` delivers what it reads.
+
     def __init__(self, sock: socket.socket, url: str) -> None:
         self.socket = sock
         self.protocol = Protocol(url)
@@ -50,6 +55,8 @@ class Link:
         self._heard_at = 0.0
         self._blocks = _BLOCKING_RECEIVE
         self._flags = (socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL if self._blocks else 0,)
+        # For a packet with others behind it, so that they leave together and wake the daemon once.
+        self._more_flags = (self._flags[0] | socket.MSG_MORE if self._blocks else 0,)
         sock.setblocking(self._blocks)
         if self._blocks:
             wide = len(sock.getsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, 16)) == 16
@@ -74,6 +81,67 @@ class Link:
                     break
             self._hand_over()
         return self.protocol.lost is None and self._send_error is None
+
+    def call_alone(
+        self,
+        name: str,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        options: dict[str, Any],
+        attend: Callable[..., Step],
+    ) -> Step | None:
+        """Makes a small call while nobody else reads, and gives its last step. None: not made.
+
+        It is the reader from before the request leaves, so nothing has to be filed, and the call
+        needs no Exchange if its response is the next thing to come. Otherwise `attend` goes on.
+        """
+        roles, protocol = self._roles, self.protocol
+        if roles or self._digests_itself or serving.get() is not None:
+            return None
+        simple = protocol.encode_simple(name, args, kwargs, options)
+        if simple is None:
+            return None
+        deadline = (
+            monotonic() + options["timeout"] + GRACE_SECONDS if "timeout" in options else None
+        )
+        id, request = simple
+        me = get_ident()
+        call = response = None
+        try:
+            if roles.setdefault(_READER, me) != me:
+                return None
+            outbox = protocol.outbox
+            outbox.append(request)
+            self._write()
+            if not (outbox or self._undigested or protocol.lost is not None):
+                self._receive(SLICE_SECONDS)
+                response = protocol.inflow.take_response(id)
+            if response is None:
+                protocol.adopt(call := Exchange(name), id, request)
+                call.deadline = deadline
+            else:
+                self._undigested = False
+            del roles[_READER]
+            if protocol.lost is not None:
+                self.close(protocol.lost)
+            if call is not None:
+                step = attend(self, call, options, *self.advance(call), items=False)
+                self.finish(call)
+                return step
+            if self._sleepers:
+                self._hand_over()
+            if outbox:  # What a finalizer has queued meanwhile.
+                self._write()
+        except BaseException:
+            if roles.get(_READER) == me:
+                del roles[_READER]
+            self._hand_over()
+            if response is None:  # The request may be on its way, however far this had come.
+                protocol.adopt(call := call or Exchange(name), id, request)
+                self.finish(call)
+            raise
+        assert response is not None
+        return (RESULT, response[3]) if response[2] is None else (ERROR, rebuild(response[2]))
 
     def advance(self, call: Exchange) -> Step:
         """Gives the call's next step that is the caller's to take, or WAIT at its deadline."""
@@ -161,7 +229,7 @@ class Link:
         state = self.protocol.inflow.state
         self._undigested = True
         try:
-            state[1].extend(map(self.socket.recv_into, state[:1]))
+            state[1].extend(map(self.socket.recv_into, (state[0],)))
         except BlockingIOError:
             self._undigested = False
         except OSError as error:
@@ -201,10 +269,13 @@ class Link:
                 head, tail, counts = packet = outbox[0]
                 if tail or counts:
                     self._send_rest(packet)
+                    if sum(counts) == len(head) + len(tail):
+                        outbox.popleft()
                 else:
-                    counts.extend(map(self.socket.send, (head,), self._flags))
-                if sum(counts) == len(head) + len(tail):
-                    outbox.popleft()
+                    flags = self._more_flags if len(outbox) > 1 else self._flags
+                    counts.extend(map(self.socket.send, (head,), flags))
+                    if counts[0] == len(head):
+                        outbox.popleft()
         except (BlockingIOError, IndexError):  # It is full, or `close` emptied the outbox.
             return False
         except OSError as error:

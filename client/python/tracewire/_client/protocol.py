@@ -13,7 +13,7 @@ from collections import deque
 from typing import Any
 
 from .. import _errors
-from .encoder import Buffer, Encoder, are_simple, describe_path, pack, quote
+from .encoder import NUMBERS, Buffer, Encoder, are_simple, describe_path, pack, quote
 from .exchange import (
     ARGUMENTS_SIDE,
     BODY,
@@ -80,26 +80,43 @@ class Protocol:
 
         One with refs among its arguments is only prepared, since it may have to wait for room.
         """
-        if len(args) + len(kwargs) <= _MAX_SIMPLE_ARGUMENTS and are_simple(args):
-            id = next(self._ids) & _MAX_ID
-            while id in self.calls:
-                id = next(self._ids) & _MAX_ID
-            call.protocol = self
-            call.id = id
-            message = None
-            if not kwargs:
-                name = call.name
-                message = pack((0, id, name, args, options) if options else (0, id, name, args))
-            elif are_simple(kwargs.values()):
-                message = pack((0, id, call.name, args, {**options, "kwargs": kwargs}))
-            if message is not None and len(message) <= self.chunk_bytes:
-                self.calls[id] = call
-                call.last_packet = (message, b"", [])
-                self.outbox.append(call.last_packet)
-                return
+        simple = self.encode_simple(call.name, args, kwargs, options)
+        if simple is not None:
+            self.adopt(call, *simple)
+            self.outbox.append(simple[1])
+            return
         self.prepare(call, args, kwargs, options)
         if call.refs is None or not call.refs.named:
             self.launch(call)
+
+    def encode_simple(
+        self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], options: dict[str, Any]
+    ) -> tuple[int, Packet] | None:
+        """A new id and its request, if the arguments are a few small scalars."""
+        if kwargs:
+            if len(kwargs) > _MAX_SIMPLE_ARGUMENTS or not are_simple(kwargs.values()):
+                return None
+            options = {**options, "kwargs": kwargs}
+        if len(args) > _MAX_SIMPLE_ARGUMENTS:
+            return None
+        for value in args:
+            if type(value) not in NUMBERS and not are_simple((value,)):
+                return None
+        id = next(self._ids) & _MAX_ID
+        while id in self.calls:
+            id = next(self._ids) & _MAX_ID
+        try:
+            message = pack([0, id, name, args, options] if options else [0, id, name, args])
+        except OverflowError:
+            return None
+        return (id, (message, b"", [])) if len(message) <= self.chunk_bytes else None
+
+    def adopt(self, call: Exchange, id: int, request: Packet) -> None:
+        """From now on, what comes for a request of `encode_simple` is filed with `call`."""
+        call.protocol = self
+        call.id = id
+        call.last_packet = request
+        self.calls[id] = call
 
     def prepare(
         self,

@@ -26,6 +26,8 @@ _Result = TypeVar("_Result")
 class TlsLink(Link):
     """A packet stays in the outbox until the socket has taken all of its ciphertext."""
 
+    _digests_itself = True
+
     def __init__(self, sock: socket.socket, url: str, session: Session) -> None:
         super().__init__(sock, url)
         self._session = session
