@@ -33,10 +33,12 @@ public:
     add(std::move(object));
   }
   // Nothing can be added after the first.
-  PyRef call(PyObject* callable) {
+  PyRef call(PyObject* callable) { return checked(try_call(callable).release()); }
+  // Null, with the exception set, if it raises.
+  PyRef try_call(PyObject* callable) {
     if (names_ && PyList_Check(names_.get())) names_ = checked(PyList_AsTuple(names_.get()));
     const std::size_t named = names_ ? PyTuple_GET_SIZE(names_.get()) : 0;
-    return checked(
+    return PyRef(
         PyObject_Vectorcall(callable, objects_.data(), objects_.size() - named, names_.get()));
   }
 
@@ -235,9 +237,13 @@ public:
     {
       const Gil gil;
       outcome.take(outgoing, invocation, [&](Outgoing& out) {
-        if (!traits.stream && !traits.async)
-          return out.last_result(*invocation, run(invocation, arguments).get());
-        task = make_task(invocation, arguments);
+        if (traits.stream || traits.async) {
+          task = make_task(invocation, arguments);
+        } else if (const PyRef result = run(invocation, arguments)) {
+          return out.last_result(*invocation, result.get());
+        } else {
+          outcome.take_raised(invocation);
+        }
         return detail::nil_view();
       });
     }
@@ -271,12 +277,13 @@ private:
     bool keywords;
   };
 
+  // Null if the handler raises: a C++ throw would cost as much as a small call.
   PyRef run(const std::shared_ptr<Invocation>& invocation, const host::Arguments& arguments) const {
     Stack stack(arguments.size());
     convert(invocation, arguments, stack);
     const Scope scope(invocation);
     raise_if_stopped(*invocation);  // No signal is sent for a request that came before the scope.
-    return stack.call(callable_.get());
+    return stack.try_call(callable_.get());
   }
 
   void repeat_plain(const std::shared_ptr<Invocation>& invocation, const host::Arguments& arguments,

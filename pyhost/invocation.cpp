@@ -104,8 +104,16 @@ Value captured(PyObject* error, std::string_view call) {
   }
 }
 
-Raised current_raised(std::string_view call) {
+// Of the Python exception that is set.
+Raised pending_raised(std::string_view call) {
   const Headroom room;
+  FreeRef error(take_exception().release());
+  const Scope ours(nullptr);
+  Value frame = captured(error.get(), call);
+  return {std::move(frame), std::move(error)};
+}
+
+Raised current_raised(std::string_view call) {
   try {
     throw;
   } catch (const wire::Failure& failure) {
@@ -113,10 +121,26 @@ Raised current_raised(std::string_view call) {
   } catch (...) {
     set_current_error();
   }
-  FreeRef error(take_exception().release());
-  const Scope ours(nullptr);
-  Value frame = captured(error.get(), call);
-  return {std::move(frame), std::move(error)};
+  return pending_raised(call);
+}
+
+// Empty while a module loads.
+std::string_view call_name(const Invocation& invocation) {
+  return invocation.name().starts_with("tw.") ? "" : std::string_view(invocation.name());
+}
+
+Raised as_failure(const std::shared_ptr<Invocation>& invocation, Raised raised) {
+  if (raised.exception && !worker().forked && invocation->call->terminal()) {
+    invocation->told_to_stop = true;
+    const Scope scope(invocation);
+    try {
+      keep_frames(make_str(raised.frame["id"].text()).get(), raised.exception.get());
+    } catch (const PythonError&) {
+      PyErr_WriteUnraisable(nullptr);
+    }
+  }
+  if (!worker().exceptions_wanted) raised.exception.reset();
+  return raised;
 }
 
 }  // namespace
@@ -273,19 +297,7 @@ void set_exception(PyRef error) {
 Value current_error(std::string_view call) { return current_raised(call).frame; }
 
 Raised current_failure(const std::shared_ptr<Invocation>& invocation) {
-  const bool loading = invocation->name().starts_with("tw.");
-  Raised raised = current_raised(loading ? "" : std::string_view(invocation->name()));
-  if (raised.exception && !worker().forked && invocation->call->terminal()) {
-    invocation->told_to_stop = true;
-    const Scope scope(invocation);
-    try {
-      keep_frames(make_str(raised.frame["id"].text()).get(), raised.exception.get());
-    } catch (const PythonError&) {
-      PyErr_WriteUnraisable(nullptr);
-    }
-  }
-  if (!worker().exceptions_wanted) raised.exception.reset();
-  return raised;
+  return as_failure(invocation, current_raised(call_name(*invocation)));
 }
 
 PyRef rebuilt(const Value& frame) {
@@ -309,6 +321,11 @@ void set_current_error() {
   } catch (const std::exception& problem) {
     PyErr_SetString(PyExc_RuntimeError, problem.what());
   }
+}
+
+void Outcome::take_raised(const std::shared_ptr<Invocation>& invocation) {
+  error_ = as_failure(invocation, pending_raised(call_name(*invocation)));
+  invocation->changed.clear();
 }
 
 void Outcome::fail(host::Call& call) const {

@@ -115,6 +115,8 @@ public:
       invocation->changed.clear();
     }
   }
+  // Takes the Python exception that is set as the error that ends that call.
+  void take_raised(const std::shared_ptr<Invocation>& invocation);
   [[nodiscard]] bool failed() const { return !error_.frame.is_nil(); }
 
   void finish(host::Call& call) const { failed() ? fail(call) : call.finish(result_); }

@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 MAX_REPEATED_WEIGHT = 100_000
 
 _PLAIN = Shape(RemoteError)
+_LINK_KEYS = frozenset({"cause", "context", "suppress_context", "members"})
 
 
 def rebuild(frame: object, *, outermost: bool = True) -> BaseException:
@@ -45,6 +46,8 @@ def rebuild(frame: object, *, outermost: bool = True) -> BaseException:
     root = untrusted.well_formed(frame)
     try:
         hooks.install()
+        if _LINK_KEYS.isdisjoint(root):
+            return _build(root, [], 0, Builder(), outermost)
         return _Rebuilder(root).run(outermost)
     except Exception as failure:  # Such as a RecursionError, when the caller's stack is deep.
         error = _instantiate(_PLAIN, root, [])
@@ -97,34 +100,41 @@ class _Rebuilder:
         self._errors[id(node)] = None  # A group cannot be its own member.
         sent = self._graph.members(node) if "members" in node else []
         members = [e for e in [self._member(m, depth + 1) for m in sent] if e is not None]
-
         frame = untrusted.well_formed(node)
-        bases = untrusted.texts(frame, "bases")
-        if frame["kind"] == TRANSPORT_KIND:
-            frame, bases = {**frame, "kind": UNREACHABLE_KIND, "bases": []}, []
-        shape = shape_for(frame["kind"], bases, has_members=bool(members))
-        is_disarmed = outermost and shape.is_control_flow
-        error = _instantiate(_PLAIN if is_disarmed else shape, frame, members)
-        frames = untrusted.maps(frame, "traceback")
-        TRACEBACK.__set__(error, self._tracebacks.build(frames))
-        self._weights[id(error)] = 1 + len(frames) + sum(self._weights[id(m)] for m in members)
-
-        if "notes" in frame and (notes := untrusted.texts(frame, "notes")):
-            DICT.__get__(error)["__notes__"] = notes
-        if is_disarmed:
-            _remark(error, f"the remote function raised {frame['kind']}")
-        if len(members) < len(sent):
-            _remark(error, f"{len(sent) - len(members)} of its members were left out")
-        if "cut" in frame:
-            for sentence in untrusted.texts(frame, "cut"):
-                _remark(error, sentence)
+        error = _build(frame, members, len(sent) - len(members), self._tracebacks, outermost)
+        frames = len(untrusted.maps(frame, "traceback"))
+        self._weights[id(error)] = 1 + frames + sum(self._weights[id(m)] for m in members)
         self._errors[id(node)] = error
         self._unlinked.append((node, error))
         return error
 
 
+def _build(
+    frame: Frame, members: list[BaseException], missing: int, tracebacks: Builder, outermost: bool
+) -> BaseException:
+    """One error, not yet linked to its cause or context. `missing` members were left out."""
+    bases = untrusted.texts(frame, "bases")
+    if frame["kind"] == TRANSPORT_KIND:
+        frame, bases = {**frame, "kind": UNREACHABLE_KIND, "bases": []}, []
+    shape = shape_for(frame["kind"], bases, has_members=bool(members))
+    is_disarmed = outermost and shape.is_control_flow
+    error = _instantiate(_PLAIN if is_disarmed else shape, frame, members)
+    TRACEBACK.__set__(error, tracebacks.build(untrusted.maps(frame, "traceback")))
+
+    if "notes" in frame and (notes := untrusted.texts(frame, "notes")):
+        DICT.__get__(error)["__notes__"] = notes
+    if is_disarmed:
+        _remark(error, f"the remote function raised {frame['kind']}")
+    if missing:
+        _remark(error, f"{missing} of its members were left out")
+    if "cut" in frame:
+        for sentence in untrusted.texts(frame, "cut"):
+            _remark(error, sentence)
+    return error
+
+
 def _instantiate(shape: Shape, frame: Frame, members: list[BaseException]) -> BaseException:
-    sent = untrusted.named(frame, "attributes")
+    sent = untrusted.named(frame, "attributes") if "attributes" in frame else {}
     args = _arguments(frame, members)
     if shape.is_builtin_group:
         title = sent.get("message", args[0] if args else None)

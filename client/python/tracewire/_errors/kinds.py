@@ -76,6 +76,7 @@ class _Rebuilt(RemoteError):
 _Rebuilt.__module__, _Rebuilt.__qualname__ = "tracewire", "RemoteError"
 
 _shapes: dict[object, Shape] = {}
+_settled_shapes: dict[tuple[str, ...], Shape] = {}  # By kind and bases, which no import changes.
 _asked_for: dict[str, type[RemoteError]] = {}
 # A catcher lives as long as an error derives from it, so a later `error_class` finds it.
 _catchers = WeakTable()
@@ -96,6 +97,8 @@ def error_class(kind: str) -> type[RemoteError]:
 
 
 def shape_for(kind: str, bases: Sequence[str], *, has_members: bool = False) -> Shape:
+    if not has_members and (shape := _settled_shapes.get((kind, *bases))):
+        return shape
     names = tuple([name[:MAX_KIND_CHARS] for name in (kind, *bases[:MAX_BASES])])
     # Looked up each time, since the program may have imported or reloaded a module by now.
     known = [find_class(name) for name in names]
@@ -106,6 +109,10 @@ def shape_for(kind: str, bases: Sequence[str], *, has_members: bool = False) -> 
         if len(_shapes) >= MAX_CACHED_CLASSES:
             _shapes.clear()
         _shapes[key] = shape
+    if not has_members and all(map(_is_settled, names, known)):
+        if len(_settled_shapes) >= MAX_CACHED_CLASSES:
+            _settled_shapes.clear()
+        _settled_shapes[names] = shape
     return shape
 
 
@@ -130,6 +137,10 @@ def is_group(cls: type) -> bool:
     """Before 3.11, the `exceptiongroup` package has the groups, if the program uses it."""
     base = GROUP or find_class("BaseExceptionGroup")
     return base is not None and issubclass(cls, base)
+
+
+def _is_settled(kind: str, found: ErrorClass | None) -> bool:
+    return found is not None and (kind in OWN_CLASSES or found is vars(builtins).get(kind))
 
 
 def _is_class(value: object) -> bool:

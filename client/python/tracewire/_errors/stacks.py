@@ -31,7 +31,9 @@ class Stacks:
     """Captures the tracebacks of one error frame."""
 
     def __init__(self, host: str, call: str, detail: str, *, remote_only: bool = False) -> None:
-        self._where = {key: name for key, name in (("host", host), ("call", call)) if name}
+        self._where = {"host": host} if host else {}
+        if call:
+            self._where["call"] = call
         self._where_size = size_of(host) + size_of(call) + 2 * BYTES_PER_VALUE
         self._with_locals = detail == "locals"
         self._remote_only = remote_only

@@ -5,6 +5,7 @@ An exception's own code may be broken in any way. That costs the one field, and 
 
 from __future__ import annotations
 
+import builtins
 import os
 
 from . import attributes, untrusted
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
     from .untrusted import Frame
 
 MAX_CACHED_CLASSES = 512
+_MAX_PLAIN_CHARS = 1024  # Even as escapes, twice these fit the room that a Budget leaves.
 STR_FAILED = "<exception str() failed>"  # As Python prints it.
 
 # Read from a rebuilt error as it is now, since the layers it passed may have changed them.
@@ -73,6 +75,8 @@ def remote_part(error: BaseException) -> Frame:
 def _capture(error: BaseException, stacks: Stacks, *, is_answer: bool) -> Frame:
     for limits in LIMITS:
         try:
+            if plain := _plain_node(error, limits, stacks):
+                return plain
             return _Capturer(limits, stacks, is_answer).node(error, 1)
         except BaseException as failure:  # Too large, or out of stack or memory.
             reason = type(failure).__name__
@@ -82,6 +86,22 @@ def _capture(error: BaseException, stacks: Stacks, *, is_answer: bool) -> Frame:
         "message": shorten(_message(error, []), 1024),
         "cut": [f"all but its kind and message was left out ({reason})"],
     }
+
+
+def _plain_node(error: BaseException, limits: Limits, stacks: Stacks) -> Frame | None:
+    """The commonest error, which is a built-in class, a short message and a traceback, or None."""
+    cls, kind, bases, _, layout = _class_facts(type(error))
+    args = ARGS.__get__(error)
+    if layout or vars(builtins).get(kind) is not cls or len(args) != 1 or type(args[0]) is not str:
+        return None
+    if error.__context__ is not None or error.__cause__ is not None or error.__suppress_context__:
+        return None
+    if len(args[0]) > _MAX_PLAIN_CHARS or limits is not LIMITS[0] or vars(error):
+        return None
+    cut: list[str] = []
+    frames = stacks.capture(error.__traceback__, [], Budget(limits), cut)
+    node = {"kind": kind, "message": str(error), "bases": [*bases], "args": [*args]}
+    return None if cut else {**node, "traceback": frames}
 
 
 class _Capturer:

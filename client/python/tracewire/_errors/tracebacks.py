@@ -45,16 +45,21 @@ class Builder:
 
     def build(self, remote_frames: list[Frame]) -> TracebackType | None:
         traceback = None
-        for done, remote in enumerate(reversed(remote_frames)):
-            if self._frames_left <= 0:
-                return _gap(traceback, f"{len(remote_frames) - done} frames left out")
-            self._frames_left -= 1
-            frame, line, is_folded = _cached_frame(remote)
+        left_out = max(len(remote_frames) - self._frames_left, 0)
+        self._frames_left -= len(remote_frames) - left_out
+        for remote in reversed(remote_frames[left_out:]):
+            key = (*remote, *remote.values())
+            try:
+                frame, line, is_folded = _frames[key]
+            except KeyError:
+                frame, line, is_folded = _add_frame(remote, key)
+            except TypeError:  # It has locals, which seldom recur.
+                frame, line, is_folded = _add_frame(remote, None)
             if is_folded:
                 traceback = self._unfold(remote, frame, line, traceback)
             else:
                 traceback = TracebackType(traceback, frame, 0, line)
-        return traceback
+        return _gap(traceback, f"{left_out} frames left out") if left_out else traceback
 
     def _unfold(
         self, remote: Frame, frame: FrameType, line: int, traceback: TracebackType | None
@@ -88,20 +93,14 @@ def location(remote: Frame) -> str:
     return one_line(place[:MAX_NAME_CHARS])
 
 
-def _cached_frame(remote: Frame) -> tuple[FrameType, int, bool]:
-    key: tuple[Any, ...] | None = tuple(remote.items())
-    try:
-        cached = _frames.get(key)
-    except TypeError:  # It has locals, which seldom recur.
-        cached = key = None
-    if cached is None:
-        frame = _make_frame(remote, origin=dict(remote))
-        cached = frame, frame.f_code.co_firstlineno, "repeat" in remote or "skipped" in remote
-        if key is not None and len(repr(key)) <= 2 * MAX_SOURCE_CHARS:
-            if len(_frames) >= MAX_CACHED_FRAMES:
-                _frames.clear()
-            _frames[key] = cached
-    return cached
+def _add_frame(remote: Frame, key: object) -> tuple[FrameType, int, bool]:
+    frame = _make_frame(remote, origin=dict(remote))
+    made = frame, frame.f_code.co_firstlineno, "repeat" in remote or "skipped" in remote
+    if key is not None and len(repr(key)) <= 2 * MAX_SOURCE_CHARS:
+        if len(_frames) >= MAX_CACHED_FRAMES:
+            _frames.clear()
+        _frames[key] = made
+    return made
 
 
 def _gap(traceback: TracebackType | None, text: str) -> TracebackType:

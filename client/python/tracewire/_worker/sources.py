@@ -151,6 +151,8 @@ def pin(frames: Iterable[FrameType] = ()) -> None:
         if (source := _unpinned.pop(path, None)) is not None:
             _pinned[path] = _entry(path, source)
     linecache.cache.update(_pinned)
+    if not frames:
+        return
     for loader in {id(it := frame.f_globals.get("__loader__")): it for frame in frames}.values():
         if isinstance(loader, UploadLoader) and uploaded.get(loader.name) is not loader:
             linecache.cache[loader.path] = _entry(loader.path, loader.source)
