@@ -12,6 +12,10 @@ if get_option('unity') == 'on'
   # GCC takes each source for a header, and warns of its anonymous namespaces.
   add_project_arguments(cpp.get_supported_arguments('-Wno-subobject-linkage'), language: 'cpp')
 endif
+# Where each optimised variable lives takes GCC a fifth of its time, and no stack trace needs it.
+if cpp.get_id() == 'gcc'
+  add_project_arguments('-fno-var-tracking', language: 'cpp')
+endif
 # On 32-bit ARM, a function that throws nothing has no unwind table unless it is asked for, and
 # would be missing from a crash's stack.
 unwind_args = host_machine.cpu_family() == 'arm' ? ['-funwind-tables'] : []

@@ -143,7 +143,8 @@ void Call::fail(std::string_view error) {
   if (!noted.empty()) error = noted.bytes();
   // A pool queues on many boards and withdraws from all but one, which is no failure.
   const bool withdrawn = name == "tw.reserve" && kind == "tracewire.Cancelled";
-  if (!done_ && !is_item() && !logged && !withdrawn) core.errors.record(name, wire::Buffer(error), who);
+  if (!done_ && !is_item() && !logged && !withdrawn)
+    core.errors.record(name, wire::Buffer(error), who);
 
   if (caller && !silent) {
     wire::Buffer changed;
