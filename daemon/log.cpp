@@ -33,12 +33,12 @@ struct LogEntry {
 std::string line_of(std::string text, const Value& error) {
   if (!error.is_nil()) text += detail::render_error(error);
   while (text.ends_with('\n')) text.pop_back();
+  const std::string safe = detail::printable(net::without_tokens(text));
   std::string line;
-  for (const char c : detail::printable(net::without_tokens(text))) {
-    line += c;
-    if (c == '\n') line += "  ";
-  }
-  return line;
+  std::size_t from = 0;
+  for (std::size_t end = 0; (end = safe.find('\n', from)) != std::string::npos; from = end + 1)
+    line.append(safe, from, end + 1 - from).append("  ");
+  return line.append(safe, from);
 }
 
 void write_all(std::string_view text) {

@@ -131,8 +131,8 @@ void define(tw_call* call, const tw_function* function) noexcept {
   } catch (const std::exception& problem) {
     error = wire::own_error("ArgumentError", problem.what());
   }
-  if (errand) errand->error = std::move(error);
-  if (!errand) call->call->fail(error);
+  if (!errand) return call->call->fail(error);
+  errand->error = std::move(error);
 }
 
 void finish(tw_call* call, const tw_value* result) noexcept {

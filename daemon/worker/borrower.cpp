@@ -142,7 +142,7 @@ bool Borrower::run(std::string_view bytes, bool more_follow) {
   const std::chrono::duration<double> waited = answered_at_ - read_at_;
   if (request->options.timeout && waited.count() > *request->options.timeout / 2) return false;
   if (caller_ && !caller_->rights.allows(request->name)) return false;
-  const wire::Options options{.plain = !typed_ || request->options.plain, .caller = caller_id_};
+  wire::Options options{.plain = !typed_ || request->options.plain, .caller = caller_id_};
 
   std::shared_ptr<Served> call;
   {
@@ -150,7 +150,7 @@ bool Borrower::run(std::string_view bytes, bool more_follow) {
     FunctionPtr function = worker_.catalog.find(request->name);
     if (!function || function->traits.async || function->traits.stream) return false;
     call = std::make_shared<Served>(worker_, std::move(function), caller_, worker_.daemon_line, id_,
-                                    options);
+                                    std::move(options));
     if (!call->hold() ||
         !advance({state_.next, state_.filled, state_.answered, Phase::running, false}))
       return false;

@@ -66,21 +66,21 @@ void Served::end_forked_child(int status) {
 }
 
 Served::Served(Worker& worker, FunctionPtr function, CallerPtr caller, Line& line, wire::Id id,
-               const wire::Options& options)
+               wire::Options options)
     : worker_(worker),
       code_(std::move(function)),
       caller_(std::move(caller)),
-      options_(options),
+      options_(std::move(options)),
       line_(&line),
       id_(id) {}
 
 Served::Served(Worker& worker, FunctionPtr function, CallerPtr caller,
                std::shared_ptr<Served> parent, std::vector<tw_callback> callbacks,
-               const wire::Options& options)
+               wire::Options options)
     : worker_(worker),
       code_(std::move(function)),
       caller_(std::move(caller)),
-      options_(options),
+      options_(std::move(options)),
       parent_(std::move(parent)),
       parent_callbacks_(std::move(callbacks)) {}
 

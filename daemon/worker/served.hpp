@@ -15,10 +15,10 @@ class Served final : public host::Call, public std::enable_shared_from_this<Serv
 public:
   // A call that came over a line.
   Served(Worker& worker, FunctionPtr function, CallerPtr caller, Line& line, wire::Id id,
-         const wire::Options& options);
+         wire::Options options);
   // A plain function that a handler in this worker calls on its own stack.
   Served(Worker& worker, FunctionPtr function, CallerPtr caller, std::shared_ptr<Served> parent,
-         std::vector<tw_callback> callbacks, const wire::Options& options);
+         std::vector<tw_callback> callbacks, wire::Options options);
   Served(const Served&) = delete;
   Served& operator=(const Served&) = delete;
   ~Served() override;

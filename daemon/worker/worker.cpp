@@ -296,9 +296,9 @@ Worker::Nested Worker::prepare(host::Call* parent, std::string_view name, const 
 
 // It runs on this stack, but from the same bytes, so that it cannot tell who called.
 wire::Answer Worker::run_here(Nested nested) {
-  const auto call = std::make_shared<Served>(*this, std::move(nested.function),
-                                             std::move(nested.caller), std::move(nested.parent),
-                                             std::move(nested.callbacks), nested.options);
+  const auto call = std::make_shared<Served>(
+      *this, std::move(nested.function), std::move(nested.caller), std::move(nested.parent),
+      std::move(nested.callbacks), std::move(nested.options));
   while (!call->hold()) pause();  // The daemon is about to kill this worker.
   call->start(nested.arguments);
   return call->take_answer();

@@ -132,6 +132,9 @@ def test_a_deadline_travels_through_nested_calls_and_hops(configured, start_daem
     far, _ = configured(TWO)
     near = start_daemon("--python", tmp_path / "rig.py", "--upstream", f"far={far.url}")
     with tracewire.connect(near.url) as board:
+        # A worker's first error loads code, and each hop has only 0.3 s to pass this one on.
+        with pytest.raises(ValueError, match="first"):
+            board.call("rig.relay", "far/a.relay", "b.fail", "first")
         with pytest.raises(tracewire.DeadlineExceeded, match="b.sleep") as caught:
             board.options(timeout=0.4).call("rig.relay", "far/a.relay", "b.sleep")
         assert remote_functions(caught.value)[:3] == ["relay", "relay", "sleep"]

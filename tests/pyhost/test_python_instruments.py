@@ -53,6 +53,7 @@ def printed(error):
 def running(tmp_path_factory):
     bench = Bench(tmp_path_factory.mktemp("probes"), *"ABC")
     with bench.start() as daemon, tracewire.connect(daemon.url) as board:
+        board.call("py_probes.work")  # A slow service is still loading when the daemon listens.
         yield bench, board
 
 

@@ -14,6 +14,7 @@ test(
   'sdk', sdk_tests,
   suite: 'sdk',
   env: {
+    'MALLOC_PERTURB_': '0',  # It would fill gigabytes that the tests only reserve.
     'TRACEWIRED': tracewired.full_path(),
     'SDK_NATIVE': sdk_native.full_path(),
     'SDK_PYTHON': meson.project_source_root() / 'tests/handlers/sdk_python.py',

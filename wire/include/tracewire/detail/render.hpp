@@ -39,6 +39,11 @@ inline std::pair<std::size_t, std::uint32_t> first_character(std::string_view te
 inline std::string printable(std::string_view text, bool keep_newlines = true) {
   std::string safe;
   while (!text.empty()) {
+    std::size_t plain = 0;
+    while (plain < text.size() && text[plain] >= ' ' && text[plain] <= '~') ++plain;
+    safe += text.substr(0, plain);
+    text.remove_prefix(plain);
+    if (text.empty()) break;
     const auto [length, code] = first_character(text);
     const bool kept = code == '\t' || (code == '\n' && keep_newlines);
     if (length == 0) {
