@@ -142,9 +142,13 @@ bool bridge_gap(mcontext_t& state, std::uintptr_t gap, const Mark& mark) {
   return false;
 }
 #else
-Step step_of(_Unwind_Context* context, const mcontext_t* /*awaited*/) {
+Step step_of(_Unwind_Context* context, [[maybe_unused]] const mcontext_t* awaited) {
   int interrupted = 0;
   const std::uintptr_t pc = _Unwind_GetIPInfo(context, &interrupted);
+#if defined(__aarch64__)
+  // For the interrupted frame, libgcc gives an address on the signal's own stack.
+  if (interrupted && awaited) return {pc, sp_of(*awaited), true};
+#endif
   return {pc, _Unwind_GetCFA(context), interrupted != 0};
 }
 #endif
