@@ -100,7 +100,7 @@ def test_patterns_hold_for_calls_nested_calls_and_listings(site):
 
 
 def test_rights_hold_on_a_direct_line(site):
-    with member(site.tcp, site.narrow) as client, Raw(site.unix) as watcher:
+    with Raw(site.unix) as watcher:
 
         def direct_calls():
             return watcher.call("tw.status")[1]["direct"]["calls"]
@@ -108,9 +108,10 @@ def test_rights_hold_on_a_direct_line(site):
         for reason, *call in (["pattern", "door.secret"], ["role", "door.relay", "tw.restart"]):
             before = direct_calls()
             while direct_calls() == before:
-                for last in ([], [call]):  # The first burst earns the loan.
-                    sent = [client.request(*one) for one in [["door.echo", 1]] * 40 + last]
-                    errors = [client.answer(number)[0] for number in sent]
+                with member(site.tcp, site.narrow) as client:
+                    for last in ([], [call]):  # The first burst earns the loan.
+                        sent = [client.request(*one) for one in [["door.echo", 1]] * 40 + last]
+                        errors = [client.answer(number)[0] for number in sent]
                 assert not any(errors[:-1]) and denial(errors[-1]) == reason
 
 
