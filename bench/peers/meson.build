@@ -26,4 +26,9 @@ executable(
   'grpc', 'grpc.cpp', proto[0], proto[1], proto[2], proto[3],
   dependencies: [dependency('grpc++'), dependency('protobuf')],
 )
-executable('capnp', 'capnp.cpp', schema, dependencies: dependency('capnp-rpc'))
+# Its headers are not valid C++20 for clang-tidy.
+executable(
+  'capnp', 'capnp.cpp', schema,
+  dependencies: dependency('capnp-rpc'),
+  override_options: ['cpp_std=c++17'],
+)

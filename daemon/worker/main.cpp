@@ -40,8 +40,9 @@ void volunteer_for_the_oom_killer() {
 
 }  // namespace
 
-#if defined(TRACEWIRE_WITH_PYTHON) && defined(__SANITIZE_ADDRESS__)
+#ifdef TRACEWIRE_WITH_PYTHON
 // CPython and its extension modules keep memory past finalisation. The native worker is checked.
+// NOLINTNEXTLINE(bugprone-reserved-identifier): LeakSanitizer asks by this name.
 extern "C" int __lsan_is_turned_off() { return 1; }
 #endif
 
