@@ -1,4 +1,13 @@
 // capnp serve | capnp call PORT: Cap'n Proto's two-party RPC. KJ sets TCP_NODELAY by itself.
+#include <kj/string.h>
+
+#ifdef __clang__
+// capnp/blob.h counts on C++20 to turn KJ's operator round, which a recent clang does not.
+namespace kj {
+inline bool operator==(const char* a, const StringPtr& b) { return b.operator==(a); }
+}  // namespace kj
+#endif
+
 #include <capnp/rpc-twoparty.h>
 #include <kj/async-io.h>
 #include <work.capnp.h>

@@ -26,9 +26,4 @@ executable(
   'grpc', 'grpc.cpp', proto[0], proto[1], proto[2], proto[3],
   dependencies: [dependency('grpc++'), dependency('protobuf')],
 )
-# Its headers are not valid C++20 for clang-tidy.
-executable(
-  'capnp', 'capnp.cpp', schema,
-  dependencies: dependency('capnp-rpc'),
-  override_options: ['cpp_std=c++17'],
-)
+executable('capnp', 'capnp.cpp', schema, dependencies: dependency('capnp-rpc'))
