@@ -114,8 +114,8 @@ def on_dask(urls: list[str]) -> Iterator[Runner]:
 
     def run(items: list[tuple[int, float]]) -> list[object]:
         futures = boards.map(job, items)
-        ended = distributed.as_completed(futures, with_results=True, raise_errors=False)
-        return [result if future.status == "finished" else None for future, result in ended]
+        distributed.wait(futures)
+        return list(client.gather(futures, errors="skip"))
 
     local = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 40}
     with (
