@@ -8,6 +8,9 @@ from __future__ import annotations
 
 import collections
 import functools
+import gc
+import sys
+import threading
 import uuid
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -143,6 +146,7 @@ class _Plugin(distributed.WorkerPlugin):
         if self._shares is not None:
             entries = self._shares.get(worker.name) or self._shares.get(worker.address)
         if entries:
+            _guard_the_profiler()
             self.pool = Pool(entries, **self._options)
             labels = (f"board:{word}" for each in entries for word in {each.name, *each.labels})
             self._resources = {"board": len(entries), **collections.Counter(labels)}
@@ -153,6 +157,28 @@ class _Plugin(distributed.WorkerPlugin):
             self.pool._stop()  # Each failure is its task's.
             if worker.status.name in ("running", "paused"):
                 await worker.set_resources(**dict.fromkeys(self._resources, 0))
+
+
+@functools.cache
+def _guard_the_profiler() -> None:
+    """Dask's profiler samples `sys._current_frames()`. In Python 3.11, a collection that starts
+    inside that can deadlock the process (CPython's gh-106883), and a pool's threads invite it.
+    """
+    if sys.version_info[:2] != (3, 11):
+        return
+    current_frames, one_at_a_time = sys._current_frames, threading.Lock()
+
+    def without_collecting() -> Any:
+        with one_at_a_time:
+            was_enabled = gc.isenabled()
+            gc.disable()
+            try:
+                return current_frames()
+            finally:
+                if was_enabled:
+                    gc.enable()
+
+    sys._current_frames = without_collecting
 
 
 def _key(fn: Callable[..., Any]) -> str:
