@@ -221,3 +221,4 @@ def cut(board):
     links = connector._links.values() if hasattr(connector, "_links") else [connector.link]
     for link in list(links):
         link.socket.shutdown(socket.SHUT_RDWR)
+        link._heard_at = 0.0  # Or a call that came at once would not look at the socket first.
