@@ -62,7 +62,7 @@ tracewired = executable(
   'life.cpp', 'link.cpp', 'listener.cpp', 'log.cpp', 'loop.cpp', 'main.cpp', 'modules.cpp',
   'output_pipe.cpp', 'peer.cpp', 'peer_callers.cpp', 'process.cpp', 'refs.cpp', 'reservations.cpp',
   'router.cpp', 'service.cpp', 'settings.cpp', 'splice.cpp', 'transfer.cpp', 'upstream.cpp',
-  'worker_peer.cpp', 'worker_status.cpp',
+  'worker_ending.cpp', 'worker_peer.cpp', 'worker_status.cpp',
   access_sources, direct_sources, system_sources, workspace_sources,
   cpp_args: '-DTRACEWIRE_BIN_TO_WORKERS="@0@"'.format(bin_to_workers),
   link_with: cold_lib,

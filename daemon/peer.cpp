@@ -80,7 +80,7 @@ CallPtr Peer::enter_running(const wire::Request& request, Clock::time_point rece
 }
 
 void Peer::on_request(const wire::Request& request) {
-  if (core_.answer_inline && !is_worker() && !is_upstream() && Loan::suits(request.options) &&
+  if (core_.answer_inline && is_client() && Loan::suits(request.options) &&
       !asked_.contains(request.id) && core_.answer_inline(*this, request))
     return;
   admit(enter(request, false));
@@ -98,7 +98,7 @@ void Peer::admit(const CallPtr& call) {
   if (parent && parent->answered()) parent = nullptr;
   if (const wire::Options& options = call->options;
       options.ref != 0 || !options.refs.empty() || !options.changes.empty()) {
-    if (is_worker() || is_upstream()) return call->refuse("ArgumentError", "refs are a client's");
+    if (!is_client()) return call->refuse("ArgumentError", "refs are a client's");
     core_.attach_refs(call);
     if (call->answered()) return;
   }
@@ -111,7 +111,7 @@ void Peer::admit(const CallPtr& call) {
   if (call->size > limits.max_body_bytes)
     return over(fmt::format("the arguments have {} bytes", call->size), "max_body_bytes",
                 limits.max_body_bytes, "LimitExceeded");
-  if ((is_worker() || is_upstream()) && (call->is_item() || call->name == "tw.callback"))
+  if (!is_client() && (call->is_item() || call->name == "tw.callback"))
     return send_back(call, parent);
   if (is_upstream()) return call->refuse("AccessDenied", "an upstream cannot make calls");
   if (asked_.size() > limits.max_calls_in_flight)
@@ -130,7 +130,7 @@ void Peer::admit(const CallPtr& call) {
 
 void Peer::on_notification(const wire::Notification& notification) {
   const auto [name, args] = notification;
-  if (is_worker() || is_upstream()) {
+  if (!is_client()) {
     if (name == "tw.span") pass_span_on(args);
   } else if (identity_ && typed_ && name == "tw.drop") {
     core_.drop_refs(*identity_, wire::decode(args).items());
@@ -246,7 +246,7 @@ void Peer::give(const CallPtr& call, std::string_view name, bool in_chunks) {
   request.options.keep = call->options.keep && is_worker();
   request.options.caller = 0;
   // Items and callbacks name the call that they belong to.
-  if (call->who && (is_worker() || is_upstream()) && !call->is_item() && name != "tw.callback") {
+  if (call->who && !is_client() && !call->is_item() && name != "tw.callback") {
     introduce(call->who, std::string_view(call->name).substr(0, call->name.size() - name.size()));
     request.options.caller = call->who->id;
   }
@@ -282,7 +282,7 @@ CallPtr Peer::release(Call& call) {
   CallPtr kept = std::move(given_.extract(call.callee_id).mapped());
   call.holder = call.callee = nullptr;
   if (call.answered()) call.settle();
-  if (call.who && call.who->gone && (is_worker() || is_upstream())) tell_gone(*call.who);
+  if (call.who && call.who->gone && !is_client()) tell_gone(*call.who);
   on_released(call);
   return kept;
 }

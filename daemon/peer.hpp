@@ -54,6 +54,7 @@ public:
   [[nodiscard]] virtual bool is_worker() const { return false; }
   [[nodiscard]] virtual bool is_loading() const { return false; }
   [[nodiscard]] virtual bool is_upstream() const { return false; }
+  [[nodiscard]] bool is_client() const { return !is_worker() && !is_upstream(); }
 
   Link link;
   // Bytes of this peer's calls: arguments held here, arguments and results on their way in chunks,

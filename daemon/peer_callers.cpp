@@ -18,7 +18,7 @@ void Peer::identify(CallerPtr caller) {
 
 void Peer::part() {
   const auto callers = std::exchange(callers_, {});
-  if (!is_worker() && !is_upstream())
+  if (is_client())
     for (const auto& [number, behind] : callers) see_off(*behind);
   if (identity_) see_off(*identity_);
 }
@@ -51,7 +51,7 @@ void Peer::meet(const Value& args) {
 bool Peer::attribute(Call& call, const CallPtr& parent) {
   const std::uint64_t named = std::exchange(call.options.caller, 0);
   const auto known = named == 0 ? callers_.end() : callers_.find(named);
-  if (is_worker() || is_upstream()) {
+  if (!is_client()) {
     call.orphan = !parent || !parent->who || parent->orphan;
     call.who = parent && parent->who     ? parent->who
                : known != callers_.end() ? known->second

@@ -17,6 +17,14 @@ Value no_such(std::string_view what, std::string_view name, const std::vector<st
                          {{"suggestions", Value::List(near.begin(), near.end())}});
 }
 
+// Whether it is work for this board that no running call has asked for.
+bool uses_board(const Call& call) {
+  if (call.parent || call.caller->is_worker() || call.name.find('/') != std::string::npos)
+    return false;
+  const Builtin* const builtin = find_builtin(call.name);
+  return !builtin || builtin->need == Need::upload;
+}
+
 }  // namespace
 
 Router::Router(Core& core)
@@ -33,7 +41,7 @@ Router::Router(Core& core)
   core.gone = [this](const Caller& caller) { part(caller); };
   core.may_lend = [this](const Caller& who, const Service& service) {
     const auto in_the_way = [&](const auto& other) {
-      return other->modules ? other->modules->owner.get() == &who && other.get() != &service
+      return other->modules ? other->belongs_to(&who) && other.get() != &service
                             : other->reloading() || other->removed;
     };
     return !this->core.stopping && reservations.lets_pass(who) &&
@@ -46,9 +54,7 @@ void Router::start() {
     core.answer_inline = [this](Peer& client, const wire::Request& request) {
       const Caller& who = *client.identity();
       const host::Function* const function = inline_plugins.table().find(request.name);
-      const auto its_own = [&](const auto& one) {
-        return one->modules && one->modules->owner.get() == &who;
-      };
+      const auto its_own = [&](const auto& one) { return one->belongs_to(&who); };
       if (!function || core.stopping || !who.rights.allows(request.name) ||
           !reservations.lets_pass(who) || std::any_of(services.begin(), services.end(), its_own) ||
           request.args.size() + request.kwargs.size() > wire::chunk_bytes)
@@ -99,22 +105,17 @@ bool Router::permits(Call& call) const {
 
 // Whether it uses the board, and is not needed by a call that already does.
 bool Router::must_queue(const Call& call) const {
-  if (call.parent || call.caller->is_worker() || call.name.find('/') != std::string::npos)
-    return false;
-  if (const Builtin* const builtin = find_builtin(call.name)) return builtin->need == Need::upload;
+  if (!uses_board(call)) return false;
   const Service* const service = call.options.nested ? owner_of(call.name) : nullptr;
   return !service || !service->waiting_worker(call);
 }
 
 void Router::serve(const CallPtr& call) {
   const std::string_view name = call->name;
-  const Builtin* const builtin = find_builtin(name);
-  const std::size_t slash = name.find('/');
-  if (slash == std::string_view::npos && (!builtin || builtin->need == Need::upload) &&
-      !call->options.stream && !call->parent && !call->caller->is_worker())
-    call->count_as_running();
-  if (builtin) return run_builtin(*this, *builtin, call);
+  if (uses_board(*call) && !call->options.stream) call->count_as_running();
+  if (const Builtin* const builtin = find_builtin(name)) return run_builtin(*this, *builtin, call);
 
+  const std::size_t slash = name.find('/');
   Service* const module = slash == std::string_view::npos ? module_for(*call) : nullptr;
   Service* const service = module ? module : owner_of(name);
   if (module && !module->modules->loss(module_of(name)).is_nil())
@@ -149,7 +150,7 @@ void Router::serve(const CallPtr& call) {
 // A client's modules shadow the services for it and for each other, but not for a service.
 Service* Router::module_for(const Call& call) const {
   for (const auto& service : services) {
-    if (!service->modules || service->modules->owner != call.who || service->retired() ||
+    if (!service->belongs_to(call.who.get()) || service->retired() ||
         !service->modules->has(module_of(call.name)))
       continue;
     const bool by_service =
@@ -164,7 +165,7 @@ void Router::part(const Caller& caller) {
   reservations.gone(caller);
   inline_plugins.gone(caller);
   for (const auto& service : services)
-    if (service->modules && service->modules->owner.get() == &caller)
+    if (service->belongs_to(&caller))
       // After the links have been written, so that its worker hears who has gone.
       core.loop.defer([this, name = service->name()] {
         if (Service* const own = this->service(name)) own->retire();
@@ -257,7 +258,7 @@ Value::List Router::functions(const Caller* reader) const {
     for (const Value& function : service->functions())
       if (owner_of(function["name"].text()) == service.get()) all.push_back(function);
   for (const auto& service : services) {
-    if (!service->modules || service->modules->owner.get() != reader) continue;
+    if (!service->belongs_to(reader)) continue;
     std::erase_if(all, [&](const Value& function) {
       return service->modules->has(module_of(function["name"].text()));
     });

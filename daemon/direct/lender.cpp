@@ -66,7 +66,7 @@ void WorkerPeer::on_message(const wire::Message& message) {
 
 void Lender::note(const Call& call) {
   Peer* const client = call.caller;
-  if (!client || client->is_worker() || client->is_upstream() || client->lender) return;
+  if (!client || !client->is_client() || client->lender) return;
   Peer::Streak& streak = client->streak;
   const auto now = Clock::now();
   // Several workers are quicker than a direct line for a client that has several calls open.
