@@ -43,9 +43,9 @@ bool Decoder::scan() {
   const std::string_view bytes = queue_.bytes();
   while (scanned_ == 0 || !open_.empty()) {
     if (scanned_ >= bytes.size()) return false;
-    const auto token = peek_token(bytes.substr(static_cast<std::size_t>(scanned_)));
-    if (!token) return false;
-    if (token->type == Type::invalid || (scanned_ == 0 && token->type != Type::array)) {
+    const Token token = peek_token(bytes.substr(static_cast<std::size_t>(scanned_)));
+    if (!token.whole()) return false;
+    if (token.type == Type::invalid || (scanned_ == 0 && token.type != Type::array)) {
       const auto byte = static_cast<unsigned char>(bytes[static_cast<std::size_t>(scanned_)]);
       throw Failure(own_error(
           "ProtocolError",
@@ -54,8 +54,8 @@ bool Decoder::scan() {
               : fmt::format("byte {} of the message, 0xc1, is not msgpack", scanned_)));
     }
 
-    const std::uint64_t children = token->children();
-    const std::uint64_t end = scanned_ + token->header_bytes + token->payload_bytes();
+    const std::uint64_t children = token.children();
+    const std::uint64_t end = scanned_ + token.header_bytes + token.payload_bytes();
     const std::uint64_t owed = owed_ + children - (open_.empty() ? 0 : 1);
     if (end + owed > limits_.max_message_bytes)
       throw Failure(limit_error(fmt::format("a message has at least {} bytes", end + owed),
@@ -64,7 +64,7 @@ bool Decoder::scan() {
     if (decoded > limits_.max_decoded_bytes)
       throw Failure(limit_error(fmt::format("a message decodes to at least {} bytes", decoded),
                                 "max_decoded_bytes", limits_.max_decoded_bytes));
-    if ((token->type == Type::array || token->type == Type::map) &&
+    if ((token.type == Type::array || token.type == Type::map) &&
         open_.size() >= limits_.max_nesting)
       throw Failure(
           limit_error("a message is nested too deep", "max_nesting", limits_.max_nesting));

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstring>
 #include <numeric>
 #include <random>
 
@@ -123,6 +124,10 @@ Value trimmed(const Value& error, Detail detail) {
   return kept;
 }
 
+bool may_have_locals(std::string_view error) {
+  return error.find("\xa6locals") != std::string_view::npos;
+}
+
 std::vector<std::string> near_names(std::string_view name, std::span<const std::string> known) {
   const std::size_t reach = std::clamp<std::size_t>(name.size() / 4, 1, 3);
   const auto tail = [](std::string_view text) { return text.substr(text.rfind('.') + 1); };
@@ -140,7 +145,12 @@ std::vector<std::string> near_names(std::string_view name, std::span<const std::
 }
 
 std::optional<std::size_t> first_bad_byte(std::string_view text, bool allow_surrogates) {
-  for (std::size_t at = 0; at < text.size();) {
+  std::size_t at = 0;
+  for (std::uint64_t eight = 0; at + sizeof eight <= text.size(); at += sizeof eight) {
+    std::memcpy(&eight, text.data() + at, sizeof eight);
+    if ((eight & 0x8080808080808080U) != 0) break;  // Not all of them are ASCII.
+  }
+  while (at < text.size()) {
     const bool ascii = static_cast<unsigned char>(text[at]) < 0x80;
     const std::size_t length = ascii ? 1 : character_length(text.substr(at), allow_surrogates);
     if (length == 0) return at;

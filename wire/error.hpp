@@ -44,6 +44,8 @@ Value prefixed(std::string_view prefix, Value error);
 
 // The error, chain included, without what is above `detail`.
 Value trimmed(const Value& error, Detail detail);
+// False only if this encoded error has no locals. Decoding every error would be slow.
+bool may_have_locals(std::string_view error);
 
 // Up to three of `known` that are close to `name`, closest first.
 std::vector<std::string> near_names(std::string_view name, std::span<const std::string> known);

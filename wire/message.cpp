@@ -39,9 +39,8 @@ constexpr std::array<std::pair<std::string_view, bool Options::*>, 9> flags{{
 std::optional<std::array<Token, 3>> take_three(std::string_view& bytes) {
   std::array<Token, 3> tokens;
   for (Token& token : tokens) {
-    const auto next = peek_token(bytes);
-    if (!next) return std::nullopt;
-    token = *next;
+    token = peek_token(bytes);
+    if (!token.whole()) return std::nullopt;
     bytes.remove_prefix(token.header_bytes);
   }
   return tokens;
