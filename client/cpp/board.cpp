@@ -51,8 +51,9 @@ void run_call(const Handle& handle, Request request, tw_reply reply) {
     const auto observation = handle.observe(request.name, request.arguments);
     request.span = span_of(observation);
     request.blocking = true;
-    observing(observation, reply,
-              [&](tw_reply to) { Exchange(handle.session(), handle.settings, request).next(to); });
+    observing(observation, reply, [&](tw_reply to) {
+      Exchange(handle.session(), handle.settings, std::move(request)).next(to);
+    });
   });
 }
 
@@ -241,10 +242,11 @@ void Board::start(std::string_view name, const detail::Packed& arguments,
                      [&](tw_reply to) { sdk::conclude(*session, call, std::move(ending), to); });
     };
     request.bare = !observation;
-    auto exchange = std::make_shared<sdk::Exchange>(handle_->session(), handle_->settings, request);
-    if (exchange->left_to_pump()) return;
+    sdk::Exchange sent(handle_->session(), handle_->settings, std::move(request));
+    if (sent.left_to_pump()) return;
     handle_->session()->threads().start(
-        [shared, observation, exchange = std::move(exchange)]() mutable {
+        [shared, observation,
+         exchange = std::make_shared<sdk::Exchange>(std::move(sent))]() mutable {
           sdk::finishing(*shared, observation,
                          [&](tw_reply to) { std::exchange(exchange, nullptr)->next(to); });
         });

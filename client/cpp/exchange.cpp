@@ -244,8 +244,7 @@ void Printer::print(int fd, std::string_view bytes) {
   text.erase(0, length);
 }
 
-Exchange::Exchange(std::shared_ptr<Session> session, const Settings& settings,
-                   const Request& request)
+Exchange::Exchange(std::shared_ptr<Session> session, const Settings& settings, Request request)
     : session_(std::move(session)), sink_(settings.sink) {
   const std::string_view name = request.name;
   session_->refuse_if_inherited();
@@ -268,9 +267,12 @@ Exchange::Exchange(std::shared_ptr<Session> session, const Settings& settings,
       call->give_up = seconds_from_now(std::max(left, 0.0) + grace_seconds);
     }
     const bool pumped = request.on_end && (request.target || !call->interactive());
-    if (pumped) call->on_end = request.on_end;
+    if (pumped) call->on_end = std::move(request.on_end);
     call->bare = pumped && request.bare;
-    if (!session_->send(call, std::move(body), std::move(gaps))) continue;
+    if (!session_->send(call, std::move(body), std::move(gaps))) {
+      if (pumped) request.on_end = std::move(call->on_end);
+      continue;
+    }
     try {
       if (settings.cancellation) settings.cancellation->watch(session_, call);
     } catch (const std::bad_alloc&) {

@@ -63,7 +63,7 @@ struct Request {
 class Printer {
 public:
   Printer() = default;
-  Printer(const Printer&) = delete;
+  Printer(Printer&& other) noexcept : unfinished_(std::exchange(other.unfinished_, {})) {}
   ~Printer();
   void print(int fd, std::string_view bytes);
 
@@ -75,8 +75,8 @@ private:
 class Exchange {
 public:
   // Encodes the arguments and sends the request.
-  Exchange(std::shared_ptr<Session> session, const Settings& settings, const Request& request);
-  Exchange(const Exchange&) = delete;
+  Exchange(std::shared_ptr<Session> session, const Settings& settings, Request request);
+  Exchange(Exchange&&) = default;
   ~Exchange();
 
   [[nodiscard]] bool left_to_pump() const { return !call_; }

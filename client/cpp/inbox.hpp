@@ -41,10 +41,15 @@ public:
     waiting_.emplace_back(std::move(printed));
   }
 
-  void add_last(Delivery ending) { waiting_.push_back(std::move(ending)); }
+  void add_last(Delivery ending) { last_ = std::move(ending); }
 
-  [[nodiscard]] bool empty() const { return waiting_.empty(); }
-  Delivery take() { return take(waiting_.begin()); }
+  [[nodiscard]] bool empty() const { return waiting_.empty() && !last_; }
+  Delivery take() {
+    if (!waiting_.empty() || !last_) return take(waiting_.begin());
+    Delivery ending = std::move(*last_);
+    last_.reset();
+    return ending;
+  }
   // Out of turn.
   std::optional<Delivery> take_callback() {
     const auto found = std::find_if(waiting_.begin(), waiting_.end(), [](const Delivery& one) {
@@ -72,6 +77,7 @@ private:
   }
 
   std::list<Delivery> waiting_;
+  std::optional<Delivery> last_;  // Most calls get nothing else, and so allocate nothing.
   std::size_t requests_ = 0;
   std::uint64_t request_bytes_ = 0;
   std::size_t output_bytes_ = 0;

@@ -14,7 +14,7 @@ sdk_lib = shared_library(
   'logins.cpp',
   'refs.cpp',
   'session.cpp',
-  'session_delivery.cpp',
+  'session_delivery.cpp', 'session_pump.cpp',
   'socket.cpp',
   'ssh.cpp',
   'timing.cpp',

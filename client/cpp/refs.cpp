@@ -61,7 +61,7 @@ void submit_to(Slot& slot, const Settings& settings, const detail::Site& site,
   request.ends_here = observation || settings.sink || settings.cancellation ||
                       seconds_from_now(settings.timeout) != never;
   request.on_end = [submission](Call& call, const Delivery& one) { submission->take(call, one); };
-  const Exchange sent(session, settings, request);
+  const Exchange sent(session, settings, std::move(request));
 }
 
 // A ref's own traffic is not bound by the options of the call that made it.

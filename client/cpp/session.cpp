@@ -9,30 +9,16 @@
 namespace tracewire::sdk {
 namespace {
 
-constexpr int reads_to_catch_up = 64;
-constexpr std::chrono::milliseconds pump_tick{1000};
-constexpr std::chrono::milliseconds busy_pump_tick{5};  // While each tick finds bytes.
 constexpr std::string_view closed_reason = "the board was closed";
 constexpr std::int64_t default_calls_in_flight = 16384;
 constexpr std::int64_t default_queued_bytes = std::int64_t{256} << 20U;
 constexpr std::uint64_t most_calls_left_to_others = 64;
-// A future's request may be left to the pump if this many others are open.
-constexpr std::size_t least_crowd = 2;
-constexpr std::size_t most_left_unwritten = 64;
-constexpr std::size_t most_bytes_left_unwritten = 1024;  // Of one call's arguments.
-
-thread_local const Session* pumping = nullptr;
 
 // How many forks lie before this process. Cheaper to ask on every call than its id.
 unsigned generation() {
   static std::atomic<unsigned> forks = 0;
   [[maybe_unused]] static const int counting = pthread_atfork(nullptr, nullptr, [] { ++forks; });
   return forks;
-}
-
-void sleep_until(Sleeper& sleeper, std::unique_lock<std::mutex>& lock, Time until) {
-  if (until == never) return sleeper.wait(lock);  // NOLINT(bugprone-spuriously-wake-up-functions)
-  sleeper.wait_until(lock, until);                // NOLINT(bugprone-spuriously-wake-up-functions)
 }
 
 }  // namespace
@@ -106,8 +92,8 @@ bool Session::send(const std::shared_ptr<Call>& call, wire::Buffer arguments, wi
   if (call->link != link_) return false;
   const bool unattended = call->options.stream && arguments.size() > wire::chunk_bytes;
   if (call->on_end || call->interactive()) {
-    const bool sooner = pumped_.empty() || call->give_up < pumped_.begin()->first;
-    rouse_pump(unattended || (call->on_end && sooner));
+    const bool watching = pumped_ > 0 || expecting_until_ != never;
+    rouse_pump(unattended || (call->on_end && (!watching || call->give_up < pump_deadline())));
   }
   if (call->job) ledger_.open(call);
   argument_bytes_ += call->argument_bytes;
@@ -115,14 +101,9 @@ bool Session::send(const std::shared_ptr<Call>& call, wire::Buffer arguments, wi
   call->id =
       link_->endpoint().request(call->name, std::move(arguments), call->options, std::move(gaps));
   calls_.emplace(call->id, call);
-  if (call->on_end) pumped_.emplace(call->give_up, call.get());
-  const bool in_crowd = call->bare && pumped_.size() > least_crowd && !pump_in_hooks_ &&
-                        call->argument_bytes <= most_bytes_left_unwritten;
-  if (!in_crowd || left_unwritten_ == most_left_unwritten) {
-    flush();
-  } else if (++left_unwritten_ == 1) {
-    wake(&pump_sleeper_);
-  }
+  if (call->on_end) ++pumped_;
+  if (call->on_end && call->give_up != never) pumped_timed_.emplace(call->give_up, call.get());
+  write_or_leave(*call);
   return true;
 }
 
@@ -220,8 +201,6 @@ bool Session::lost_module(std::string_view function, const std::shared_ptr<Link>
   const auto found = modules_.find(function.substr(0, function.find('.')));
   return found != modules_.end() && found->second.lock() != link;
 }
-
-bool Session::on_pump() const { return pumping == this; }
 
 void Session::close() {
   if (inherited()) return;
@@ -337,59 +316,6 @@ void Session::flush() {
     if (link_->congested() && !was_congested) wake(reader_);  // It is not polling for room yet.
   } catch (const std::exception& error) {
     lose_link(error.what());
-  }
-}
-
-// `at_once`: there is something to wait for; else its next tick is soon enough.
-void Session::rouse_pump(bool at_once) {
-  pump_wanted_ = true;
-  if (pump_state_ == Pump::absent) {
-    threads_.start([self = shared_from_this()] { self->pump(); });
-    pump_state_ = Pump::running;
-  } else if (at_once || pump_state_ == Pump::parked) {
-    wake(&pump_sleeper_);
-  }
-}
-
-void Session::run_endings(Lock& lock) {
-  hand_over();
-  auto ended = std::exchange(pumped_ended_, {});
-  pump_in_hooks_ =
-      !std::all_of(ended.begin(), ended.end(), [](const auto& call) { return call->bare; });
-  lock.unlock();
-  for (const auto& call : ended) {
-    const auto on_end = std::exchange(call->on_end, nullptr);
-    while (!call->inbox.empty()) on_end(*call, call->inbox.take());
-  }
-  ended.clear();
-  lock.lock();
-  pump_in_hooks_ = false;
-}
-
-void Session::pump() {
-  pumping = this;
-  Lock lock(mutex_);
-  auto tick = pump_tick;
-  while (!closed_ || !pumped_ended_.empty()) {
-    if (link_ && left_unwritten_ > 0) flush();
-    if (!pumped_ended_.empty()) {
-      run_endings(lock);
-    } else if (!pumped_.empty() || (link_ && link_->endpoint().sending())) {
-      take_turn(lock, pump_sleeper_, pumped_.empty() ? never : pumped_.begin()->first);
-      while (!pumped_.empty() && pumped_.begin()->first <= Clock::now()) {
-        Call& overdue = *pumped_.begin()->second;
-        if (!reader_) exchange(reads_to_catch_up);
-        expire(overdue);
-      }
-    } else {
-      hand_over();
-      // It parks only after a tick with no calls, so that a run of calls need not wake it for each.
-      const bool park = calls_.empty() && !std::exchange(pump_wanted_, false);
-      pump_state_ = park ? Pump::parked : Pump::running;
-      sleep_until(pump_sleeper_, lock, park ? never : Clock::now() + tick);
-      pump_state_ = Pump::running;
-      tick = !reader_ && exchange(reads_to_catch_up) ? busy_pump_tick : pump_tick;
-    }
   }
 }
 

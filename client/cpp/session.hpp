@@ -30,6 +30,11 @@ namespace tracewire::sdk {
 
 using Sleeper = std::condition_variable;
 
+inline void sleep_until(Sleeper& sleeper, std::unique_lock<std::mutex>& lock, Time until) {
+  if (until == never) return sleeper.wait(lock);  // NOLINT(bugprone-spuriously-wake-up-functions)
+  sleeper.wait_until(lock, until);                // NOLINT(bugprone-spuriously-wake-up-functions)
+}
+
 struct Call {
   // Set by the thread that makes the call.
   std::string name;
@@ -109,6 +114,7 @@ public:
 
 private:
   using Lock = std::unique_lock<std::mutex>;
+  static constexpr int reads_to_catch_up = 64;
 
   [[nodiscard]] bool has_room(const Call& call) const;
   void await_room(Lock& lock, Call& call);
@@ -129,6 +135,8 @@ private:
   void abandon(Call& call, const Value& error);
   void expire(Call& call);
 
+  void write_or_leave(const Call& call);
+  [[nodiscard]] Time pump_deadline() const;
   void rouse_pump(bool at_once);
   void pump();
   void run_endings(Lock& lock);
@@ -162,10 +170,15 @@ private:
   Pump pump_state_ = Pump::absent;
   bool pump_wanted_ = false;
   Sleeper pump_sleeper_;
-  std::set<std::pair<Time, Call*>> pumped_;  // The open calls that have `on_end`, by `give_up`.
+  std::size_t pumped_ = 0;                         // The open calls that have `on_end`.
+  std::set<std::pair<Time, Call*>> pumped_timed_;  // Those that have a `give_up`, by it.
   std::vector<std::shared_ptr<Call>> pumped_ended_;
   bool pump_in_hooks_ = false;
   std::size_t left_unwritten_ = 0;  // Requests that wait for the pump to write them.
+  // After it has fulfilled a crowd of futures, the pump expects new ones and looks again at this
+  // time. Until then no one wakes it, and whoever completes a batch of requests writes that.
+  Time expecting_until_ = never;
+  std::size_t batch_ = 0;
 
   Threads threads_;
 };

@@ -93,7 +93,9 @@ void Session::end(Call& call, Delivery ending) {
   call.inbox.add_last(std::move(ending));
   wake(call.sleeper);
   auto entry = calls_.extract(call.id);
-  if (pumped_.erase({call.give_up, &call}) == 0) return;
+  if (!call.on_end) return;
+  --pumped_;
+  pumped_timed_.erase({call.give_up, &call});
   pumped_ended_.push_back(std::move(entry.mapped()));
   wake(&pump_sleeper_);
 }

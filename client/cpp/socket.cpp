@@ -152,14 +152,17 @@ bool is_loopback(int socket) {
 }
 
 bool wait_for(std::span<pollfd> fds, Time deadline) {
-  constexpr std::int64_t longest_poll_ms = 1'000'000;
+  constexpr std::chrono::nanoseconds longest_poll = std::chrono::seconds(1000);
   while (true) {
-    std::int64_t left = -1;
+    timespec left{};
     if (deadline != never) {
-      left = std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now()).count();
-      left = std::clamp<std::int64_t>(left, 0, longest_poll_ms);
+      const auto time =
+          std::clamp<std::chrono::nanoseconds>(deadline - Clock::now(), {}, longest_poll);
+      const auto [seconds, nanoseconds] = std::lldiv(time.count(), std::nano::den);
+      left = {static_cast<time_t>(seconds), static_cast<long>(nanoseconds)};
     }
-    if (::poll(fds.data(), fds.size(), static_cast<int>(left)) > 0) return true;
+    if (::ppoll(fds.data(), fds.size(), deadline == never ? nullptr : &left, nullptr) > 0)
+      return true;
     if (Clock::now() >= deadline) return false;
   }
 }

@@ -119,6 +119,20 @@ TEST_CASE("futures become ready by themselves, in any order") {
   CHECK(error_of<Cancelled>(slow).message() == "sdk_python.after: the caller gave up");
 }
 
+TEST_CASE("a future that follows a crowd is sent, however few come with it") {
+  const Board board = support::connect();
+  for (const int count : {200, 1, 64, 3, 40, 41, 17, 1}) {
+    std::vector<std::future<int>> echoes;
+    echoes.reserve(count);
+    for (int i = 0; i < count; ++i)
+      echoes.push_back(board.call_async<int>("sdk_native.echo_int32", i));
+    for (int i = 0; i < count; ++i) {
+      REQUIRE(echoes[i].wait_for(30s) == std::future_status::ready);
+      CHECK(echoes[i].get() == i);
+    }
+  }
+}
+
 TEST_CASE("a timeout comes back with the stack where the handler stood") {
   const Board board = support::connect();
   board.call<void>("sdk_python.sleep", 0);
