@@ -14,6 +14,8 @@
 #include "daemon/system/journal.hpp"
 #include "net/token.hpp"
 #include "wire/error.hpp"
+#include "wire/message.hpp"
+#include "wire/token.hpp"
 
 namespace tracewire::daemon {
 namespace {
@@ -23,6 +25,7 @@ using namespace std::chrono_literals;
 constexpr std::size_t most_waiting_bytes = std::size_t{8} << 20U;
 // In a burst of entries, the writer wakes this often and not once for each.
 constexpr auto batch_time = 5ms;
+constexpr std::size_t bytes_per_write = 32768;
 
 struct LogEntry {
   Priority priority;
@@ -30,8 +33,35 @@ struct LogEntry {
   wire::Buffer error;
 };
 
-std::string line_of(std::string text, const Value& error) {
-  if (!error.is_nil()) text += detail::render_error(error);
+// Most of an error's text is its stack, and in a burst of errors that is the same again and again.
+class ErrorTexts {
+public:
+  std::string of(std::string_view error) {
+    const std::string_view traceback = wire::peek_entry(error, "traceback");
+    if (traceback.empty() || traceback.size() > most_kept_bytes)
+      return detail::render_error(wire::decode_error(error));
+    const auto start = static_cast<std::size_t>(traceback.data() - error.data());
+    std::string rest(error.substr(0, start));
+    rest.append(wire::encoded_nil).append(error.substr(start + traceback.size()));
+    if (traceback != traceback_) {
+      const Value whole = wire::decode_error(error);
+      detail::Renderer renderer(whole);
+      renderer.stack(whole["traceback"]);
+      // With no stack, it may have been unreadable, and then the text has to say so.
+      if (whole["traceback"].items().empty()) return detail::render_error(whole);
+      stack_ = renderer.finish();
+      traceback_ = traceback;
+    }
+    return detail::render_error(wire::decode_error(rest), stack_);
+  }
+
+private:
+  static constexpr std::size_t most_kept_bytes = 65536;
+  std::string traceback_;
+  std::string stack_;
+};
+
+std::string line_of(std::string text) {
   while (text.ends_with('\n')) text.pop_back();
   const std::string safe = detail::printable(net::without_tokens(text));
   std::string line;
@@ -84,11 +114,14 @@ public:
 private:
   Writer() { std::thread(&Writer::run, this).detach(); }
 
-  void put(const LogEntry& entry) const {
-    const Value error = entry.error.empty() ? Value() : wire::decode_error(entry.error.bytes());
-    const std::string line = line_of(entry.text, error);
-    if (!journal_.send(entry.priority, line, error["id"].text(), error["kind"].text()))
-      write_all(line + '\n');
+  void put(const LogEntry& entry) {
+    const std::string_view error = entry.error.bytes();
+    const auto field = [error](std::string_view key) {
+      return error.empty() ? error : wire::peek_text(error, key);
+    };
+    const std::string line = line_of(error.empty() ? entry.text : entry.text + texts_.of(error));
+    if (journal_.send(entry.priority, line, field("id"), field("kind"))) return;
+    unwritten_.append(line) += '\n';
   }
 
   [[noreturn]] void run() {
@@ -102,12 +135,14 @@ private:
       lock.unlock();
       for (const LogEntry& entry : entries) {
         put(entry);
+        if (unwritten_.size() >= bytes_per_write) write_all(std::exchange(unwritten_, {}));
         ++written_;
       }
       if (dropped > 0)
         put({Priority::warning,
              fmt::format("the log fell behind, and {} entries were dropped", dropped),
              {}});
+      write_all(std::exchange(unwritten_, {}));
       std::this_thread::sleep_for(batch_time);
       lock.lock();
       writing_ = false;
@@ -116,6 +151,8 @@ private:
   }
 
   Journal journal_;
+  ErrorTexts texts_;
+  std::string unwritten_;
   std::mutex mutex_;
   std::condition_variable changed_;
   std::vector<LogEntry> entries_;
