@@ -77,11 +77,11 @@ bool is_visible(const Service& service, const Caller& reader) {
 }
 
 void status(Router& router, const CallPtr& call, const Value& /*args*/) {
+  router.count_loans();
   const Core& core = router.core;
   bool healthy = true;
   Value::List services;
   for (const auto& service : router.services) {
-    for (const auto& worker : service->workers()) worker->lender.count();
     if (service->retired() || !is_visible(*service, *call->who)) continue;
     healthy = healthy && (service->healthy() || service->modules ||
                           (service->deployed && service->first_load()));
@@ -106,6 +106,7 @@ void status(Router& router, const CallPtr& call, const Value& /*args*/) {
 }
 
 void errors(Router& router, const CallPtr& call, const Value& args) {
+  router.count_loans();
   call->reply(
       router.core.errors.list(*call->who, args[0].text(), router.core.settings.error_detail));
 }

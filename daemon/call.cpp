@@ -150,9 +150,9 @@ void Call::fail(std::string_view error) {
     wire::Buffer changed;
     const wire::Detail detail =
         caller->is_worker() ? wire::Detail::locals : core.settings.error_detail;
-    // Locals can come from an upstream that shows more. Decoding every error would be slow.
+    // Locals can come from an upstream that shows more.
     const bool trim = detail < wire::Detail::source ||
-                      (detail == wire::Detail::source && error.find("\xa6locals") != error.npos);
+                      (detail == wire::Detail::source && wire::may_have_locals(error));
     if (trim || !typed) {
       const Value frame = wire::trimmed(wire::decode_error(error), detail);
       changed = typed ? wire::encode_error(frame) : wire::encode(detail::render_error(frame));

@@ -22,7 +22,7 @@
 // They come back in arguments, until the notification `tw.drop [handle, …]` or their caller's
 // `tw.gone`.
 //
-// The notification `tw.lend [{id, caller, typed, alone}]` carries a client's socket, and
+// The notification `tw.lend [{id, caller, typed, errors, alone}]` carries a client's socket, and
 // `tw.recall` says that the daemon has ended the loan. The worker answers each loan with one
 // `tw.return`, once it has let go.
 #pragma once

@@ -178,6 +178,11 @@ void Router::recall_loans() const {
     for (const auto& worker : service->workers()) worker->lender.recall();
 }
 
+void Router::count_loans() const {
+  for (const auto& service : services)
+    for (const auto& worker : service->workers()) worker->lender.count();
+}
+
 void Router::force_abandoned() const {
   for (const auto& service : services)
     for (const auto& worker : service->workers()) worker->force_abandoned();

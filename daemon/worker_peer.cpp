@@ -185,7 +185,9 @@ void WorkerPeer::on_written() {
 void WorkerPeer::on_response(const CallPtr& call, const wire::Response& response) {
   if (!call->is_own()) service_.note_answer();
   if (call->options.debug && !response.error.empty()) keep_frames(*call, response.error);
-  if (response.error.empty() && response.result.size() < Loan::buffer_bytes / 4) lender.note(*call);
+  if (response.error.empty() ? response.result.size() < Loan::buffer_bytes / 4
+                             : Loan::has_room_for(call->name, response.error))
+    lender.note(*call);
   if (!call->answered() && !call->overdue) return Peer::on_response(call, response);
   if (call->options.keep && response.error.empty()) life_->drop_objects_in(response.result);
   release(*call);

@@ -43,10 +43,12 @@ wire::Id WorkerPeer::lend(Peer& client) {
   introduce(client.identity(), {});
   const wire::Id id = next_id();
   process_.slate().start(id);
-  const wire::Buffer args = wire::encode(Value::List{Value::Map{{"id", id},
-                                                                {"caller", client.identity()->id},
-                                                                {"typed", client.typed()},
-                                                                {"alone", alone()}}});
+  const wire::Buffer args = wire::encode(Value::List{
+      Value::Map{{"id", id},
+                 {"caller", client.identity()->id},
+                 {"typed", client.typed()},
+                 {"errors", client.typed() && core_.settings.error_detail >= wire::Detail::source},
+                 {"alone", alone()}}});
   if (link.send_with(wire::Notification{"tw.lend", args.bytes()}, client.link)) return id;
   process_.slate().clear(id);
   return 0;
@@ -105,7 +107,10 @@ void Lender::lend_if_drained() {
   Loan& loan = slate_.loan;
   begun.copy(loan.in.data(), begun.size());
   loan.read_at = Clock::now().time_since_epoch().count();
-  loan.begin({0, static_cast<std::uint16_t>(begun.size()), 0, Loan::Phase::idle, false});
+  loan.begin(
+      Loan::State{0, static_cast<std::uint16_t>(begun.size()), 0, 0, Loan::Phase::idle, false});
+  loan.failures_taken = failures_taken_ = 0;
+  who_ = client->identity();
   id_ = worker_.lend(*client);
   if (id_ == 0) return finish({}, {});
   client->link.lend();
@@ -117,7 +122,7 @@ void Lender::lend_if_drained() {
 
 std::uint64_t Lender::count() {
   if (stage_ != Stage::lent && stage_ != Stage::recalled) return 0;
-  std::uint64_t total = 0;
+  std::uint64_t total = take_failures();
   auto& latencies = slate_.loan.latencies;
   for (std::size_t step = 0; step < latencies.size(); ++step) {
     if (latencies[step].load(std::memory_order_relaxed) == 0) continue;
@@ -128,6 +133,32 @@ std::uint64_t Lender::count() {
   }
   core_.direct.calls += total;
   served_ += total;
+  return total;
+}
+
+std::uint64_t Lender::take_failures() {
+  Loan& loan = slate_.loan;
+  std::uint64_t total = 0;
+  for (const std::uint8_t failed = loan.state().failed; failures_taken_ != failed; ++total) {
+    // A handler may have written anything here, or still be writing.
+    const Loan::Failure failure = loan.failures.at(failures_taken_++ % loan.failures.size());
+    try {
+      wire::Cursor bytes({failure.name_and_error.data(), failure.name_and_error.size()});
+      const std::string_view name = bytes.take(failure.name_bytes);
+      const std::string_view error = wire::Cursor(bytes.take(failure.error_bytes)).skip();
+      const std::string_view kind = wire::peek_text(error, "kind");
+      core_.errors.record(name, wire::Buffer(error), who_);
+      core_.tally.count(kind);
+      worker_.service().tally().count(kind);
+      worker_.service().tally().time(std::chrono::microseconds(failure.microseconds));
+    } catch (const wire::Failure& unreadable) {
+      core_.errors.record(worker_.service().name(),
+                          wire::encode_error(wire::prefixed(
+                              "its worker garbled an error's record: ", unreadable.error())),
+                          who_);
+    }
+  }
+  loan.failures_taken = failures_taken_;
   return total;
 }
 
@@ -214,6 +245,7 @@ void Lender::adopt(Peer& client, std::string_view& unread) {
 void Lender::finish(std::string_view unsent, std::string_view unread) {
   stage_ = Stage::none;
   id_ = 0;
+  who_.reset();
   timer_.stop();
   worker_.service().dispatch_soon();
   Peer* const client = this->client();

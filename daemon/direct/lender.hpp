@@ -19,7 +19,7 @@ public:
   Lender(const Lender&) = delete;
   Lender& operator=(const Lender&) = delete;
 
-  // The worker has a result for the call. Enough of those in a row begin a loan.
+  // The worker has a short answer for the call. Enough of those in a row begin a loan.
   void note(const Call& call);
   // The client's link has been written.
   void lend_if_drained();
@@ -29,7 +29,8 @@ public:
   void before(const wire::Message& message);
   // The worker has let go of the socket, or is dead.
   void returned();
-  // Adds the calls answered on the direct line to the counts, and says how many they were.
+  // Adds the calls answered on the direct line to the counts, and their errors to the log.
+  // Says how many they were.
   std::uint64_t count();
 
   [[nodiscard]] bool lent() const { return stage_ == Stage::lent; }
@@ -39,6 +40,7 @@ private:
 
   [[nodiscard]] Peer* client() const;
   [[nodiscard]] bool may_lend(const Peer& client) const;
+  std::uint64_t take_failures();
   void tick();
   void settle();
   void adopt(Peer& client, std::string_view& unread);
@@ -50,6 +52,8 @@ private:
   Stage stage_ = Stage::none;
   bool unreturned_ = false;  // The worker may still use the shared memory.
   std::weak_ptr<Peer*> client_;
+  CallerPtr who_;
+  std::uint8_t failures_taken_ = 0;
   wire::Id id_ = 0;  // On the worker's link, of whichever call is running.
   std::uint64_t served_ = 0;
   std::uint64_t served_at_tick_ = 0;

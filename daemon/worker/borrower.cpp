@@ -21,12 +21,12 @@ constexpr std::chrono::microseconds direct_turn{200};
 std::string_view first_value(std::string_view bytes) {
   std::uint64_t size = 0;
   for (std::uint64_t owed = 1; owed > 0; --owed) {
-    const auto token = wire::peek_token(bytes.substr(static_cast<std::size_t>(size)));
-    if (!token) return {};
-    if (token->type == wire::Type::invalid) return bytes;
-    size += token->header_bytes + token->payload_bytes();
+    const wire::Token token = wire::peek_token(bytes.substr(static_cast<std::size_t>(size)));
+    if (!token.whole()) return {};
+    if (token.type == wire::Type::invalid) return bytes;
+    size += token.header_bytes + token.payload_bytes();
     if (size > bytes.size()) return {};
-    owed += token->children();
+    owed += token.children();
   }
   return bytes.substr(0, static_cast<std::size_t>(size));
 }
@@ -45,6 +45,7 @@ void Borrower::borrow(int socket, const Value& terms) {
          caller_ = caller;
          caller_id_ = caller_id;
          typed_ = terms["typed"].is_true();
+         errors_ = terms["errors"].is_true();
          alone_ = terms["alone"].is_true();
          state_ = loan_.state();
          read_at_ = answered_at_ = steady_clock::now();
@@ -96,6 +97,12 @@ bool Borrower::advance(Loan::State to) {
   return true;
 }
 
+bool Borrower::enter(Phase phase) {
+  Loan::State to = state_;
+  to.phase = phase;
+  return advance(to);
+}
+
 // If this gives false in the phase `reading` or `writing`, the daemon finds the count in `io`.
 bool Borrower::read() {
   Loan::State to = state_;
@@ -123,10 +130,10 @@ bool Borrower::read() {
 bool Borrower::write() {
   iovec bytes{loan_.out.data(), state_.answered};
   loan_.io = {{nullptr, 0, &bytes, 1, nullptr, 0, 0}, 0};
-  if (!advance({state_.next, state_.filled, state_.answered, Phase::writing, false})) return false;
+  if (!enter(Phase::writing)) return false;
   sendmmsg(socket_, &loan_.io, 1, MSG_DONTWAIT | MSG_NOSIGNAL);
   return loan_.io.msg_len == bytes.iov_len &&
-         advance({state_.next, state_.filled, 0, Phase::idle, false});
+         advance(Loan::State{state_.next, state_.filled, 0, state_.failed, Phase::idle, false});
 }
 
 bool Borrower::run(std::string_view bytes, bool more_follow) {
@@ -151,9 +158,7 @@ bool Borrower::run(std::string_view bytes, bool more_follow) {
     if (!function || function->traits.async || function->traits.stream) return false;
     call = std::make_shared<Served>(worker_, std::move(function), caller_, worker_.daemon_line, id_,
                                     std::move(options));
-    if (!call->hold() ||
-        !advance({state_.next, state_.filled, state_.answered, Phase::running, false}))
-      return false;
+    if (!call->hold() || !enter(Phase::running)) return false;
     request_id_ = request->id;
     request_bytes_ = bytes.size();
     running_ = call.get();
@@ -165,17 +170,38 @@ bool Borrower::run(std::string_view bytes, bool more_follow) {
   return state_.phase == Phase::idle;
 }
 
-bool Borrower::answers(const Served& call, std::string_view result) {
-  if (&call != running_ || result.size() > Loan::buffer_bytes / 4) return false;
+bool Borrower::record(std::string_view name, std::string_view error,
+                      std::chrono::nanoseconds taken) {
+  const auto untaken = static_cast<std::uint8_t>(state_.failed - loan_.failures_taken);
+  if (!errors_ || untaken >= loan_.failures.size() || !Loan::has_room_for(name, error) ||
+      wire::may_have_locals(error) || wire::peek_text(error, "kind").empty())
+    return false;
+  Loan::Failure& failure = loan_.failures.at(state_.failed % loan_.failures.size());
+  failure.microseconds = static_cast<std::uint32_t>(taken / std::chrono::microseconds(1));
+  failure.name_bytes = narrow(name.copy(failure.name_and_error.data(), name.size()));
+  failure.error_bytes =
+      narrow(error.copy(failure.name_and_error.data() + name.size(), error.size()));
+  return true;
+}
+
+bool Borrower::answers(const Served& call, const wire::Answer& answer) {
+  if (&call != running_ || answer.result.size() > Loan::buffer_bytes / 4) return false;
+  const auto now = steady_clock::now();
+  const std::string_view error = answer.error.bytes();
+  const bool failed = !error.empty();
+  if (failed && !record(call.function().traits.name, error, now - read_at_)) return false;
   response_.take(response_.size());
-  wire::write(response_, wire::Response{request_id_, {}, result});
+  wire::write(response_, wire::Response{request_id_, error,
+                                        failed ? wire::encoded_nil : answer.result.bytes()});
   const std::size_t size =
       response_.bytes().copy(loan_.out.data() + state_.answered, response_.size());
-  if (!advance({narrow(state_.next + request_bytes_), state_.filled, narrow(state_.answered + size),
-                Phase::idle, false}))
+  if (!advance(Loan::State{
+          narrow(state_.next + request_bytes_), state_.filled, narrow(state_.answered + size),
+          static_cast<std::uint8_t>(state_.failed + (failed ? 1 : 0)), Phase::idle, false}))
     return false;
-  answered_at_ = steady_clock::now();
-  const std::size_t step = daemon::latency_step(answered_at_ - read_at_);
+  answered_at_ = now;
+  if (failed) return true;
+  const std::size_t step = daemon::latency_step(now - read_at_);
   loan_.latencies.at(std::min(step, loan_.latencies.size() - 1))
       .fetch_add(1, std::memory_order_relaxed);
   return true;

@@ -4,6 +4,7 @@
 
 #include "daemon/direct/loan.hpp"
 #include "daemon/worker/guests.hpp"
+#include "wire/endpoint.hpp"
 
 namespace tracewire::worker {
 
@@ -18,8 +19,8 @@ public:
   // For `tw.lend`. Takes over `socket`, which is -1 if it did not arrive.
   void borrow(int socket, const Value& terms);
   void recalled();
-  // True if the call came by the direct line, and its result goes back that way.
-  bool answers(const Served& call, std::string_view result);
+  // True if the call came by the direct line, and its answer goes back that way.
+  bool answers(const Served& call, const wire::Answer& answer);
 
   // The socket from its arrival until it is closed, for a forked child or when the daemon has gone.
   static inline std::atomic<int> held = -1;
@@ -33,6 +34,9 @@ private:
   bool read();
   bool write();
   bool advance(Loan::State to);
+  bool enter(Loan::Phase phase);
+  // Leaves the error for the daemon's log. False if the daemon has to see it first.
+  bool record(std::string_view name, std::string_view error, std::chrono::nanoseconds taken);
   // Runs the next request, which has `bytes`. False if it is the daemon's to handle.
   bool run(std::string_view bytes, bool more_follow);
   void give_back();
@@ -44,6 +48,7 @@ private:
   CallerPtr caller_;
   std::uint64_t caller_id_ = 0;
   bool typed_ = false;
+  bool errors_ = false;  // The client gets them as they are.
   bool alone_ = false;
 
   Loan::State state_{};

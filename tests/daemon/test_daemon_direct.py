@@ -3,6 +3,7 @@
 import contextlib
 import os
 import random
+import re
 import signal
 import subprocess
 import threading
@@ -78,12 +79,75 @@ def test_quick_calls_go_direct_and_are_counted(lent, hello):
     assert 0 < service(board)["latency"]["p50"] < 30
 
 
-def test_an_error_arrives_whole_and_is_logged(lent):
+def test_errors_go_direct_and_each_is_counted_and_logged_once(lent):
+    daemon, board, _ = lent
+    errors = []
+
+    def some_went_direct():
+        with Raw(daemon.url) as client:
+            for number in range(60):
+                client.call("rig.echo", number)
+            before = counts(board)["calls"]
+            numbers = [client.request("rig.fail", f"number {len(errors) + n}") for n in range(300)]
+            errors.extend(client.answer(number)[0] for number in numbers)
+            return counts(board)["calls"] > before
+
+    until(some_went_direct)
+    (kept,) = board.call("tw.errors", errors[-1]["id"])
+    assert (kept["call"], kept["error"]) == ("rig.fail", errors[-1])
+    assert service(board)["errors"] == {"ValueError": len(errors)}
+    assert board.call("tw.status")["errors"] == {"ValueError": len(errors)}
+    assert service(board)["calls"] == len(errors) // 300 * 360
+
+    daemon.wait_for_log(f"Error id: {errors[-1]['id']}")
+    entries = re.findall(
+        r"^error (\w+) in rig.fail: ValueError: (.*)\n((?:  .*\n)+)", daemon.log, re.M
+    )
+    assert [entry[:2] for entry in entries] == [
+        (error["id"], f"number {n}") for n, error in enumerate(errors)
+    ]
+    assert all("raise ValueError(text" in entry[2] for entry in entries)
+
+
+def test_error_detail_holds_on_the_direct_line(lent, tmp_path):
+    daemon, board, directly = lent
+    old = board.call("rig.pid")
+    (tmp_path / "board.toml").write_text('error_detail = "message"\n' + RIG)
+    daemon.process.send_signal(signal.SIGHUP)
+    wait_until_gone(old)
+
+    def check(client, number):
+        error, _ = client.answer(number)
+        assert error["message"] == "briefly" and "traceback" not in error
+
+    check(*directly("rig.fail", "briefly", retry=check))
+
+
+def test_a_long_error_takes_the_usual_way_and_is_logged(lent):
     daemon, _, directly = lent
-    client, number = directly("rig.fail", "on the direct line")
+    client, number = directly("rig.fail", "long " * 1000)
     error, _ = client.answer(number)
-    assert (error["kind"], error["traceback"][-1]["function"]) == ("ValueError", "fail")
-    daemon.wait_for_log(f"error {error['id']} in rig.fail: ValueError: on the direct line")
+    assert (error["message"], error["traceback"][-1]["function"]) == ("long " * 1000, "fail")
+    daemon.wait_for_log(f"error {error['id']} in rig.fail: ValueError: long long")
+
+
+def test_every_error_that_was_sent_is_logged_wherever_the_worker_is_killed(lent):
+    daemon, board, _ = lent
+    chance, ids = random.Random(3), []
+    for _ in range(8):
+        pid = board.call("rig.pid")
+        killer = threading.Timer(chance.uniform(0.005, 0.03), os.kill, (pid, signal.SIGKILL))
+        with Raw(daemon.url) as client:
+            for number in range(60):
+                client.call("rig.echo", number)
+            killer.start()
+            while killer.is_alive():
+                ids.append(client.call("rig.fail", "until the kill")[0]["id"])
+        wait_until_gone(pid)
+    with pytest.raises(ValueError, match="the last"):
+        board.call("rig.fail", "the last")
+    daemon.wait_for_log("ValueError: the last")
+    assert re.findall(r"^error (\w+) in rig.fail", daemon.log, re.M)[:-1] == ids
 
 
 def test_a_stock_client_gets_its_error_as_text(lent):
