@@ -7,6 +7,7 @@
 
 #include "daemon/ledger.hpp"
 #include "daemon/loop.hpp"
+#include "daemon/pace.hpp"
 #include "daemon/settings.hpp"
 
 namespace tracewire::daemon {
@@ -21,6 +22,7 @@ struct Core {
   std::string host;
   Tally tally;
   RecentErrors errors;
+  Pace pace;
   std::size_t open_calls = 0;
   // Clients' calls that have passed the reservations and whose handlers have not ended.
   std::uint64_t running_calls = 0;

@@ -221,6 +221,13 @@ void Link::send(wire::Side side, wire::Id id, Pipe& chunk) {
   flush_soon();
 }
 
+std::size_t Link::capacity() const {
+  int bytes = 0;
+  socklen_t size = sizeof bytes;
+  getsockopt(socket_.fd(), SOL_SOCKET, SO_SNDBUF, &bytes, &size);
+  return static_cast<std::size_t>(bytes) / 2;  // The rest is for the kernel's own bookkeeping.
+}
+
 bool Link::congested() {
   pollfd room{socket_.fd(), POLLOUT, 0};
   if (!writable_ || lent_ || poll(&room, 1, 0) != 0) return false;

@@ -50,6 +50,8 @@ public:
   void send(wire::Side side, wire::Id id, Pipe& chunk);
 
   [[nodiscard]] std::size_t backlog() const { return out_.size(); }
+  // How many bytes the socket can hold.
+  [[nodiscard]] std::size_t capacity() const;
   // Whether the socket itself is filling up. If so, on_written() comes once it no longer is.
   bool congested();
   [[nodiscard]] Clock::time_point last_progress() const { return last_progress_; }

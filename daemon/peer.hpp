@@ -65,6 +65,8 @@ public:
   std::uint64_t gathering = 0;
   std::uint64_t stored = 0;
   std::uint64_t lingering = 0;  // A count of calls.
+  // The least time from credit for a body to its bytes.
+  Clock::duration round_trip = Clock::duration::max();
 
   // For the direct line: quick calls in a row, with no other answered between them.
   struct Streak {

@@ -5,15 +5,15 @@
 #include "daemon/peer.hpp"
 
 namespace tracewire::daemon {
-namespace {
-
-constexpr std::uint64_t window_bytes = 4 * wire::chunk_bytes;
-
-}  // namespace
 
 Transfer::Transfer(Call& call, wire::Side side, std::uint64_t size, End source, End sink, Done done)
     : call_(call), side_(side), size_(size), source_(source), sink_(sink), done_(std::move(done)) {
-  if (sink_.peer) return;
+  if (sink_.peer) {
+    window_ = std::clamp<std::uint64_t>(sink_.peer->link.capacity(), Pace::least_window,
+                                        Pace::most_window);
+    call.core.pace.begin_body(call.core.tally.calls());
+    return;
+  }
   memory_ = wire::body_buffer(static_cast<std::size_t>(size));
   granted_ = size;
   source_.peer->link.send(wire::Credit{side_, source_.id, size});
@@ -31,6 +31,7 @@ void Transfer::take(std::string_view chunk) {
   if (!source_.peer || chunk.size() > granted_ - passed_)
     throw wire::Failure(wire::own_error("ProtocolError", "a chunk came without credit for it"));
   if (chunk.empty()) return;
+  note_arrival();
   pass(chunk);
   complete() ? std::exchange(done_, {})(std::move(memory_)) : pump();
 }
@@ -41,6 +42,7 @@ bool Transfer::takes_piped(std::size_t bytes) const {
 }
 
 void Transfer::take(Pipe& chunk) {
+  note_arrival();
   passed_ += chunk.size();
   sink_.peer->link.send(side_, sink_.id, chunk);
   complete() ? std::exchange(done_, {})({}) : pump();
@@ -75,17 +77,34 @@ bool Transfer::sink_has_room() {
   return false;
 }
 
+void Transfer::grant() {
+  const Clock::time_point now = Clock::now();
+  const bool crowded = paced_ && call_.core.pace.crowded(call_.core.tally.calls(), now);
+  const std::uint64_t window =
+      crowded ? std::min(window_, Pace::short_step(source_.peer->round_trip)) : window_;
+  const std::uint64_t until = std::min(allowed_, passed_ + window);
+  // Each bit of credit costs a message and a wake-up.
+  const bool worth =
+      window < window_ ? granted_ == passed_ : until == allowed_ || until >= granted_ + window / 2;
+  if (until <= granted_ || !worth || !sink_has_room()) return;
+  source_.peer->link.send(wire::Credit{side_, source_.id, until - granted_});
+  if (std::exchange(granted_, until) == passed_) asked_at_ = now;
+  if (window == window_) return step_timer_.stop();
+  // The source may be waiting until it has credit for a whole chunk.
+  step_timer_.start(call_.core.loop, Pace::longest_step, [this] {
+    paced_ = false;
+    pump();
+  });
+}
+
+void Transfer::note_arrival() {
+  if (const auto asked_at = std::exchange(asked_at_, {}))
+    source_.peer->round_trip = std::min(source_.peer->round_trip, Clock::now() - *asked_at);
+}
+
 void Transfer::pump() {
   if (!sink_.peer || complete()) return;
-  if (source_.peer) {
-    const std::uint64_t until = std::min(allowed_, passed_ + window_bytes);
-    // Small steps of credit would cost a message and a wake-up each.
-    const bool worth = until == allowed_ || until >= granted_ + window_bytes / 2;
-    if (until <= granted_ || !worth || !sink_has_room()) return;
-    source_.peer->link.send(wire::Credit{side_, source_.id, until - granted_});
-    granted_ = until;
-    return;
-  }
+  if (source_.peer) return grant();
   while (passed_ < allowed_ && sink_has_room()) {
     const auto count = std::min<std::uint64_t>(allowed_ - passed_, wire::chunk_bytes);
     pass(rope_.take(static_cast<std::size_t>(count)));

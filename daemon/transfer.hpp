@@ -6,7 +6,9 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 
+#include "daemon/pace.hpp"
 #include "daemon/rope.hpp"
 #include "wire/message.hpp"
 
@@ -42,6 +44,8 @@ public:
 private:
   bool sink_has_room();
   void pass(std::string_view chunk);
+  void grant();
+  void note_arrival();
 
   Call& call_;
   wire::Side side_;
@@ -54,6 +58,10 @@ private:
   std::uint64_t allowed_ = 0;
   std::uint64_t granted_ = 0;
   std::uint64_t passed_ = 0;
+  std::uint64_t window_ = 0;
+  std::optional<Clock::time_point> asked_at_;  // While no byte has come for any open credit.
+  Timer step_timer_;
+  bool paced_ = true;
   bool stalled_ = false;
 };
 

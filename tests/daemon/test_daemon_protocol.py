@@ -6,9 +6,9 @@ import socket
 import msgpack
 import numpy as np
 import pytest
-from harness import KERNELS
+from harness import HANDLERS, KERNELS
 from raw import Raw
-from watching import peak_memory
+from watching import peak_memory, until
 
 import tracewire
 
@@ -183,6 +183,47 @@ def test_large_bodies_interleave_with_small_calls_under_credit(daemon):
         assert raw.call("rig.echo", "no credit yet") == (None, "no credit yet")
         assert not raw.backlog
         assert download(raw, number, len(msgpack.packb(value))) == value
+
+
+def crowd(raw):
+    for number in [raw.request("tw.ping") for _ in range(40)]:
+        assert raw.answer(number) == (None, "pong")
+
+
+def test_a_body_goes_in_short_steps_only_while_small_calls_are_frequent(start_daemon):
+    daemon = start_daemon("--python", HANDLERS / "rig.py")
+    body = msgpack.packb([[bytes(12_000_000)], {}])
+
+    def steps(meanwhile):
+        number, sent, granted = raw.request("rig.length", size=len(body)), 0, []
+        while sent < len(body):
+            granted.append(raw.notification("tw.credit")[2])
+            while sent < sum(granted):
+                end = min(sent + CHUNK, sum(granted))
+                raw.send(2, "tw.chunk", [0, number, body[sent:end]])
+                sent = end
+            meanwhile()
+        assert raw.answer(number) == (None, 12_000_000)
+        return granted[:-1]  # The last is what was left.
+
+    with Raw(daemon.url) as raw, Raw(daemon.url) as other:
+        crowd(other)  # Between bodies, they wait for none.
+        assert min(steps(lambda: None)) >= 2 * CHUNK
+        until(lambda: min(steps(lambda: crowd(other))) < CHUNK)
+        until(lambda: min(steps(lambda: None)) >= 2 * CHUNK)
+
+
+def test_a_sender_of_whole_chunks_alone_gets_its_credit_in_a_crowd(daemon):
+    body = msgpack.packb([[bytes(12_000_000)], {}])
+    with Raw(daemon.url) as raw, Raw(daemon.url) as other:
+        number, allowed = raw.request("rig.length", size=len(body)), 0
+        for start in range(0, len(body), CHUNK):
+            chunk = body[start : start + CHUNK]
+            while allowed < start + len(chunk):
+                allowed += raw.notification("tw.credit")[2]
+            raw.send(2, "tw.chunk", [0, number, chunk])
+            crowd(other)
+        assert raw.answer(number) == (None, 12_000_000)
 
 
 def test_a_result_keeps_moving_while_the_worker_runs_another_call(daemon, gate):
