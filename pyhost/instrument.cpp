@@ -38,7 +38,7 @@ PyObject* call_object(const host::Observed& observed, Sight& sight) {
 PyRef exception_of(const tw_value& error, const Sight& sight) {
   const Value frame = detail::to_value(error);
   for (const Raised* raised : {Outcome::being_delivered(), &sight.by_hook}) {
-    if (raised && raised->exception && raised->frame["id"].text() == frame["id"].text())
+    if (raised && raised->exception && raised->id() == frame["id"].text())
       return share(raised->exception.get());
   }
   return rebuilt(frame);
@@ -116,7 +116,7 @@ private:
       body(call_object(observed, sight), sight);
     } catch (...) {
       Raised raised = current_failure(sight.invocation);
-      Value frame = raised.frame;
+      Value frame = detail::to_value(raised.frame);
       if (!sight.by_hook.exception) sight.by_hook = std::move(raised);
       throw wire::Failure(std::move(frame));
     }

@@ -88,19 +88,20 @@ private:
   bool lifted_ = false;
 };
 
-Value captured(PyObject* error, std::string_view call) {
+Raised captured(PyObject* error, std::string_view call) {
   const host::Server& server = *worker().server;
   try {
     try {
       const PyRef frame = capture(error, make_str(server.host()).get(), make_str(call).get(),
                                   make_str(wire::name_of(server.detail())).get());
-      return value_of(frame.get());
+      auto views = std::make_shared<Outgoing>();
+      return {views->result("tracewire", frame.get(), "an error"), std::move(views), nullptr};
     } catch (const std::exception& problem) {
       PyErr_SetString(PyExc_RuntimeError, problem.what());
       throw PythonError{};
     }
   } catch (const PythonError&) {
-    return sketch(error, call, take_exception().get());
+    return Raised::of(sketch(error, call, take_exception().get()));
   }
 }
 
@@ -109,15 +110,16 @@ Raised pending_raised(std::string_view call) {
   const Headroom room;
   FreeRef error(take_exception().release());
   const Scope ours(nullptr);
-  Value frame = captured(error.get(), call);
-  return {std::move(frame), std::move(error)};
+  Raised raised = captured(error.get(), call);
+  raised.exception = std::move(error);
+  return raised;
 }
 
 Raised current_raised(std::string_view call) {
   try {
     throw;
   } catch (const wire::Failure& failure) {
-    return {failure.error(), nullptr};
+    return Raised::of(failure.error());
   } catch (...) {
     set_current_error();
   }
@@ -134,7 +136,7 @@ Raised as_failure(const std::shared_ptr<Invocation>& invocation, Raised raised) 
     invocation->told_to_stop = true;
     const Scope scope(invocation);
     try {
-      keep_frames(make_str(raised.frame["id"].text()).get(), raised.exception.get());
+      keep_frames(make_str(raised.id()).get(), raised.exception.get());
     } catch (const PythonError&) {
       PyErr_WriteUnraisable(nullptr);
     }
@@ -294,7 +296,17 @@ void set_exception(PyRef error) {
   PyErr_Restore(type, error.release(), traceback);
 }
 
-Value current_error(std::string_view call) { return current_raised(call).frame; }
+Value current_error(std::string_view call) { return detail::to_value(current_raised(call).frame); }
+
+Raised Raised::of(Value frame) {
+  auto kept = std::make_shared<std::pair<Value, detail::Arena>>(std::move(frame), detail::Arena());
+  return {detail::to_view(kept->first, kept->second), std::move(kept), nullptr};
+}
+
+std::string_view Raised::id() const {
+  const tw_value* id = detail::find(frame, "id");
+  return id && id->kind == TW_STRING ? detail::text_of(*id) : std::string_view();
+}
 
 Raised current_failure(const std::shared_ptr<Invocation>& invocation) {
   return as_failure(invocation, current_raised(call_name(*invocation)));
@@ -337,9 +349,7 @@ void Outcome::fail(host::Call& call) const {
 const Raised* Outcome::being_delivered() { return delivering; }
 
 void Outcome::reply(const tw_reply& to) const {
-  detail::Arena arena;
-  const tw_value error = detail::to_view(error_.frame, arena);
-  to.done(to.self, failed() ? &error : nullptr, failed() ? nullptr : &result_);
+  to.done(to.self, failed() ? &error_.frame : nullptr, failed() ? nullptr : &result_);
 }
 
 }  // namespace tracewire::pyhost

@@ -87,7 +87,11 @@ void set_current_error();
 PyRef rebuilt(const Value& frame);
 
 struct Raised {
-  Value frame;
+  static Raised of(Value frame);
+  [[nodiscard]] std::string_view id() const;
+
+  tw_value frame{};                    // Nil if there is none.
+  std::shared_ptr<const void> memory;  // What `frame` points to.
   FreeRef exception;  // Only if Python raised it, and an instrument may ask for it.
 };
 // As current_error(), for what fails a call. With the option `debug`, its frames are kept.
@@ -102,7 +106,7 @@ public:
     try {
       result_ = body(outgoing);
     } catch (...) {
-      error_.frame = current_error(call);
+      error_ = Raised::of(current_error(call));
     }
   }
   // The same, where an error ends that call.
@@ -117,7 +121,7 @@ public:
   }
   // Takes the Python exception that is set as the error that ends that call.
   void take_raised(const std::shared_ptr<Invocation>& invocation);
-  [[nodiscard]] bool failed() const { return !error_.frame.is_nil(); }
+  [[nodiscard]] bool failed() const { return error_.frame.kind != TW_NIL; }
 
   void finish(host::Call& call) const { failed() ? fail(call) : call.finish(result_); }
   void emit(host::Call& call) const { failed() ? fail(call) : call.emit(result_); }

@@ -87,7 +87,8 @@ public:
       }();
       add_functions(handlers.get(), path, table);
     } catch (...) {
-      Value error = current_failure(invocation).frame;  // While the new lines are in place.
+      // While the new lines are in place.
+      Value error = detail::to_value(current_failure(invocation).frame);
       if (attempt) run_or_log([&] { invoke(attribute(attempt.get(), "undo").get()); });
       throw wire::Failure(std::move(error));
     }

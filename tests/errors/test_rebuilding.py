@@ -7,13 +7,14 @@ import linecache
 import pickle
 import random
 import sys
+import traceback
 import types
 
 import pytest
 from likeness import capture, caught, failing, printed, size
 
 import tracewire
-from tracewire import RemoteError, error_class
+from tracewire import RemoteError, _errors, error_class
 from tracewire._errors import printable, rebuild, render
 
 OWN = {
@@ -304,3 +305,22 @@ def test_mutated_frames_still_rebuild_print_render_and_pass_through():
         assert passed["kind"] == error.error_frame["kind"]
         assert "all but its kind" not in str(passed.get("cut")), frame
         assert size(passed) < 4 * 2**20
+
+
+def test_an_error_that_recurs_shows_what_is_its_own():
+    def fail(text, elsewhere):
+        if elsewhere:
+            raise KeyError(text)  # elsewhere
+        raise KeyError(text)
+
+    usual = ("a", False, "rpi", "s.f")
+    others = [("b", False, "rpi", "s.f"), ("a", True, "rpi", "s.f")]
+    others += [("a", False, "npu", "s.f"), ("a", False, "rpi", "s.g")]
+    for text, elsewhere, host, call in [one for other in others for one in [usual] * 3 + [other]]:
+        frame = _errors.capture(caught(fail, text, elsewhere), host=host, call=call)
+        assert (frame["traceback"][-1]["host"], frame["traceback"][-1]["call"]) == (host, call)
+        error = rebuild(frame)
+        last = traceback.extract_tb(error.__traceback__)[-1]
+        assert error.args == (text,) and f"@{host}" in last.filename
+        assert last.line.endswith("# elsewhere") == elsewhere
+        error.__traceback__.tb_next = None  # As unittest does. The next one must not mind.

@@ -7,7 +7,7 @@ import sys
 from itertools import islice
 
 from . import untrusted
-from .budget import BYTES_PER_VALUE, LIMITS, Budget, size_of
+from .budget import BYTES_PER_VALUE, LIMITS, Budget, Limits, size_of
 from .reprs import describe_locals
 from .tracebacks import MAX_NAME_CHARS, MAX_SOURCE_CHARS, ORIGIN
 
@@ -18,13 +18,17 @@ if TYPE_CHECKING:
 
     from .untrusted import Frame
 
+    Key = tuple[int, int, int]  # A code's id, an instruction and a line.
     # The code, whose id must stay its own; its frame, or None if that is ours; the frame's size.
     Place = tuple[CodeType, "Frame | None", int]
 
 MAX_CACHED_PLACES = 4096
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_places: dict[tuple[int, int, int], Place] = {}
+_places: dict[Key, Place] = {}
+# Of the latest answer: its keys in `_places`, its host and call, its frames, and its places, which
+# keep the ids in those keys from being used again.
+_latest: tuple[list[Key], dict[str, str], list[Frame], list[Place]] = ([], {}, [], [])
 
 
 class Stacks:
@@ -66,6 +70,23 @@ class Stacks:
         budget.spend(total)
         return frames
 
+    def capture_answer(
+        self, tb: TracebackType | None, limits: Limits, cut: list[str]
+    ) -> list[Frame]:
+        """As `capture`, for frames that are only to be sent: they may be those of the last time."""
+        global _latest
+        keys, entry = [], tb
+        while entry is not None:
+            keys.append((id(entry.tb_frame.f_code), entry.tb_lasti, entry.tb_lineno))
+            entry = entry.tb_next
+        latest_keys, latest_where, frames, _ = _latest
+        if self._with_locals or keys != latest_keys or self._where != latest_where:
+            frames = self.capture(tb, [], Budget(limits), cut)
+            places = [place for key in keys if (place := _places.get(key))]
+            if len(places) == len(keys) and not cut and not self._with_locals:
+                _latest = keys, self._where, frames, places
+        return frames
+
     def _fold(self, tb: TracebackType | None) -> list[list[Any]]:
         """Lists [place, traceback, repeats, skipped]; a remote frame has no traceback."""
         entries: list[list[Any]] = []
@@ -104,7 +125,7 @@ def _drop_middle(entries: list[list[Any]], limit: int, *, keep_remote: bool) -> 
     return kept
 
 
-def _describe(tb: TracebackType, key: tuple[int, int, int]) -> Place:
+def _describe(tb: TracebackType, key: Key) -> Place:
     code = tb.tb_frame.f_code
     place: Place = (code, None, 0)
     if not code.co_filename.startswith(_PACKAGE):

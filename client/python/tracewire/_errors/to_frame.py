@@ -75,7 +75,7 @@ def remote_part(error: BaseException) -> Frame:
 def _capture(error: BaseException, stacks: Stacks, *, is_answer: bool) -> Frame:
     for limits in LIMITS:
         try:
-            if plain := _plain_node(error, limits, stacks):
+            if plain := is_answer and _plain_node(error, limits, stacks):
                 return plain
             return _Capturer(limits, stacks, is_answer).node(error, 1)
         except BaseException as failure:  # Too large, or out of stack or memory.
@@ -99,7 +99,7 @@ def _plain_node(error: BaseException, limits: Limits, stacks: Stacks) -> Frame |
     if len(args[0]) > _MAX_PLAIN_CHARS or limits is not LIMITS[0] or vars(error):
         return None
     cut: list[str] = []
-    frames = stacks.capture(error.__traceback__, [], Budget(limits), cut)
+    frames = stacks.capture_answer(error.__traceback__, limits, cut)
     node = {"kind": kind, "message": str(error), "bases": [*bases], "args": [*args]}
     return None if cut else {**node, "traceback": frames}
 

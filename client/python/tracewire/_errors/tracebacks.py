@@ -28,12 +28,15 @@ ORIGIN = "__tracewire_frame__"
 MAX_FRAMES = 50_000  # In all tracebacks of one error frame; likewise the repeats.
 MAX_REPEATS = 20_000
 MAX_CACHED_FRAMES = 2048
+MAX_LATEST_FRAMES = 64
 MAX_NAME_CHARS = 4096
 MAX_SOURCE_CHARS = 4096
 MAX_SOURCE_LINE = 1_000_000
 MAX_LINES_IN_A_FILE = 2048
 
 _frames: dict[object, tuple[FrameType, int, bool]] = {}
+# The latest short traceback and its frames, newest first. To compare costs less than to look up.
+_latest: tuple[list[Frame], list[tuple[FrameType, int, bool]]] = ([], [])
 
 
 class Builder:
@@ -47,14 +50,8 @@ class Builder:
         traceback = None
         left_out = max(len(remote_frames) - self._frames_left, 0)
         self._frames_left -= len(remote_frames) - left_out
-        for remote in reversed(remote_frames[left_out:]):
-            key = (*remote, *remote.values())
-            try:
-                frame, line, is_folded = _frames[key]
-            except KeyError:
-                frame, line, is_folded = _add_frame(remote, key)
-            except TypeError:  # It has locals, which seldom recur.
-                frame, line, is_folded = _add_frame(remote, None)
+        kept = remote_frames[left_out:]
+        for remote, (frame, line, is_folded) in zip(reversed(kept), _frames_for(kept)):
             if is_folded:
                 traceback = self._unfold(remote, frame, line, traceback)
             else:
@@ -91,6 +88,25 @@ def location(remote: Frame) -> str:
         if offset is not None:
             place += f"+{offset:#x}"
     return one_line(place[:MAX_NAME_CHARS])
+
+
+def _frames_for(remotes: list[Frame]) -> list[tuple[FrameType, int, bool]]:
+    """The frame, its line and whether it is folded, for each of these. Newest first."""
+    global _latest
+    latest_remotes, made = _latest
+    if remotes == latest_remotes:
+        return made
+    made, all_known = [], True
+    for remote in reversed(remotes):
+        key = (*remote, *remote.values())
+        try:
+            made.append(_frames[key])
+        except (KeyError, TypeError) as miss:  # TypeError: it has locals, which seldom recur.
+            made.append(_add_frame(remote, key if isinstance(miss, KeyError) else None))
+            all_known = False
+    if all_known and 0 < len(made) <= MAX_LATEST_FRAMES:
+        _latest = [dict(remote) for remote in remotes], made
+    return made
 
 
 def _add_frame(remote: Frame, key: object) -> tuple[FrameType, int, bool]:
