@@ -46,9 +46,7 @@ void give_back(Spare given) {
 
 }  // namespace
 
-void ByteQueue::shed() {
-  if (empty() && memory_) give_back({std::move(memory_), std::exchange(capacity_, 0)});
-}
+void ByteQueue::give_up_memory() { give_back({std::move(memory_), std::exchange(capacity_, 0)}); }
 
 void ByteQueue::make_room(std::size_t count) {
   const std::size_t held = size();

@@ -30,13 +30,19 @@ public:
     if (empty()) begin_ = end_ = 0;
   }
   // If empty, hands the memory to this thread's next queue, so that an idle link holds none.
-  void shed();
+  void shed() {
+    if (capacity_ > kept_bytes_ && empty()) give_up_memory();
+  }
+  // For a queue that is one of few: it does not shed this much.
+  void keep(std::size_t bytes) { kept_bytes_ = bytes; }
 
 private:
   void make_room(std::size_t count);
+  void give_up_memory();
 
   std::unique_ptr<char[]> memory_;
   std::size_t capacity_ = 0;
+  std::size_t kept_bytes_ = 0;
   std::size_t begin_ = 0;
   std::size_t end_ = 0;
 };

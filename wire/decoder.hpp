@@ -21,6 +21,7 @@ class Decoder {
 public:
   explicit Decoder(const Limits& limits = {}) : limits_(limits) {}
   void set_limits(const Limits& limits) { limits_ = limits; }
+  void keep(std::size_t bytes) { queue_.keep(bytes); }  // As a ByteQueue does.
 
   // Where to put the next bytes; commit() says how many came. Or feed(), which copies.
   std::span<char> space();
@@ -38,6 +39,7 @@ public:
 
 private:
   bool scan();
+  bool scan_short();
 
   Limits limits_;
   ByteQueue queue_;

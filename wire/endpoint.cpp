@@ -11,6 +11,7 @@ namespace tracewire::wire {
 namespace {
 
 constexpr std::size_t max_bodies_announced = 65536;
+constexpr std::size_t kept_bytes = 65536;
 
 std::string size_in_words(Side side, std::uint64_t size) {
   return fmt::format("{} {} bytes", side == Side::request ? "the arguments have" : "the result has",
@@ -18,6 +19,11 @@ std::string size_in_words(Side side, std::uint64_t size) {
 }
 
 }  // namespace
+
+Endpoint::Endpoint(const Limits& limits) : limits_(limits), decoder_(limits) {
+  decoder_.keep(kept_bytes);
+  out_.keep(kept_bytes);
+}
 
 void Endpoint::set_limits(const Limits& limits) {
   limits_ = limits;

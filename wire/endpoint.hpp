@@ -36,7 +36,7 @@ using Event = std::variant<Incoming, Answer, Cancel, Notification, Output, Goodb
 
 class Endpoint {
 public:
-  explicit Endpoint(const Limits& limits = {}) : limits_(limits), decoder_(limits) {}
+  explicit Endpoint(const Limits& limits = {});
   void set_limits(const Limits& limits);  // On what comes in.
 
   // Where to put the next bytes, which is the body itself for most of a chunk.

@@ -19,6 +19,7 @@ struct Printed {
 };
 // Items, callbacks and output, and last the call's answer or the loss of its link.
 using Delivery = std::variant<wire::Incoming, Printed, wire::Answer, TransportError>;
+using Ending = std::variant<wire::Answer, TransportError>;
 
 class Inbox {
 public:
@@ -41,12 +42,13 @@ public:
     waiting_.emplace_back(std::move(printed));
   }
 
-  void add_last(Delivery ending) { last_ = std::move(ending); }
+  void add_last(Ending ending) { last_ = std::move(ending); }
 
   [[nodiscard]] bool empty() const { return waiting_.empty() && !last_; }
   Delivery take() {
     if (!waiting_.empty() || !last_) return take(waiting_.begin());
-    Delivery ending = std::move(*last_);
+    auto* const answer = std::get_if<wire::Answer>(&*last_);
+    Delivery ending = answer ? Delivery(std::move(*answer)) : std::get<TransportError>(*last_);
     last_.reset();
     return ending;
   }
@@ -77,7 +79,7 @@ private:
   }
 
   std::list<Delivery> waiting_;
-  std::optional<Delivery> last_;  // Most calls get nothing else, and so allocate nothing.
+  std::optional<Ending> last_;  // Most calls get nothing else, and so allocate nothing.
   std::size_t requests_ = 0;
   std::uint64_t request_bytes_ = 0;
   std::size_t output_bytes_ = 0;

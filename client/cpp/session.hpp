@@ -131,7 +131,7 @@ private:
   void deliver(const wire::Output& output);
   void deliver(const wire::Notification& notification);
   void deliver(const wire::Goodbye& goodbye);
-  void end(Call& call, Delivery ending);
+  void end(Call& call, Ending ending);
   void abandon(Call& call, const Value& error);
   void expire(Call& call);
 

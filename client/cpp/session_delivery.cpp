@@ -86,7 +86,7 @@ void Session::deliver(const wire::Goodbye& goodbye) {
   throw TransportError(reason_of(goodbye));
 }
 
-void Session::end(Call& call, Delivery ending) {
+void Session::end(Call& call, Ending ending) {
   call.ended = true;
   argument_bytes_ -= call.argument_bytes;
   for (Sleeper* sleeper : crowded_) wake(sleeper);

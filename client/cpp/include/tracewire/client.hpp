@@ -122,7 +122,9 @@ public:
     if constexpr (detail::all_travel<R, detail::Unnamed<Args>...>()) {
       auto promised = std::make_unique<detail::Promised<R>>(name);
       std::future<R> future = promised->future();
-      const detail::Packed arguments = detail::pack(promised->arena, args...);
+      detail::Arena arena;
+      const detail::Packed arguments = detail::pack(arena, args...);
+      if (arena.holds_objects()) promised->arena = std::move(arena);
       start(name, arguments, std::move(promised));
       return future;
     } else {

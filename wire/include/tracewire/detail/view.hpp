@@ -104,6 +104,7 @@ public:
     objects_.push_back(held);
     return *held;
   }
+  [[nodiscard]] bool holds_objects() const { return !objects_.empty(); }
 
 private:
   std::vector<Buffer> buffers_;
