@@ -1,13 +1,19 @@
 #include "daemon/loop.hpp"
 
+#include <sys/timerfd.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <cmath>
 #include <system_error>
 
 namespace tracewire::daemon {
 namespace {
+
+using namespace std::chrono_literals;
+
+constexpr Seconds least_delay = 1ms;
+constexpr Seconds most_delay{1e9};
+constexpr auto never = Clock::time_point::max();
 
 void check(int status, const char* what) {
   if (status < 0) throw std::system_error(-status, std::generic_category(), what);
@@ -38,14 +44,23 @@ Loop::Loop() {
   prepare_ = make_handle<uv_prepare_t>(
       "uv_prepare_init", [this](uv_prepare_t* handle) { return uv_prepare_init(&loop_, handle); });
   uv_prepare_start(prepare_.get(), [](uv_prepare_t* handle) {
-    static_cast<Loop*>(handle->loop->data)->run_deferred();
+    Loop& loop = *static_cast<Loop*>(handle->loop->data);
+    loop.run_deferred();
+    loop.set_alarm();
   });
+  alarm_ = std::make_unique<Watch>();
+  alarm_->open(
+      *this,
+      Fd::checked(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK), "timerfd_create"),
+      [this](bool /*readable*/, bool /*writable*/) { run_timers(); });
+  alarm_->want(true, false);
 }
 
 Loop::~Loop() {
   ending_ = true;
   deferred_.clear();
   prepare_.reset();
+  alarm_.reset();
   // A thread that finished later would report to a loop that is gone.
   while (offloaded_ > 0) uv_run(&loop_, UV_RUN_ONCE);
   for (int turn = 0; turn < 2; ++turn) uv_run(&loop_, UV_RUN_NOWAIT);
@@ -59,6 +74,33 @@ void Loop::run_deferred() {
     running_.swap(deferred_);
     for (auto& action : running_) action();
     running_.clear();
+  }
+}
+
+void Loop::set_alarm() {
+  if (timers_.empty() ? alarm_at_ == never || alarm_runs_out_ : timers_.begin()->first >= alarm_at_)
+    return;
+  // With no timer left, it rings once in vain, and soon. To stop it would cost each call with a
+  // timeout two system calls.
+  const Clock::time_point now = Clock::now();
+  alarm_runs_out_ = timers_.empty();
+  alarm_at_ = alarm_runs_out_ ? std::min(alarm_at_, now + 1s) : timers_.begin()->first;
+  const auto delay = std::max<std::chrono::nanoseconds>(alarm_at_ - now, 1ns);
+  const itimerspec once{{},
+                        {static_cast<time_t>(delay / 1s), static_cast<long>((delay % 1s).count())}};
+  timerfd_settime(alarm_->fd(), 0, &once, nullptr);
+}
+
+void Loop::run_timers() {
+  std::uint64_t rings = 0;
+  if (read(alarm_->fd(), &rings, sizeof rings) < 0) return;
+  alarm_at_ = never;
+  const Clock::time_point now = Clock::now();
+  while (!timers_.empty() && timers_.begin()->first <= now) {
+    Timer& timer = *timers_.begin()->second;
+    const std::function<void()> action = std::move(timer.action_);  // It may destroy the timer.
+    timer.stop();
+    action();
   }
 }
 
@@ -80,21 +122,16 @@ void Loop::offload(std::function<void()> work, std::function<void()> done) {
 }
 
 void Timer::start(Loop& loop, Seconds delay, std::function<void()> action) {
-  handle_ = make_handle<State>("uv_timer_init",
-                               [&](State* handle) { return uv_timer_init(loop.get(), handle); });
-  handle_->owner = this;
-  handle_->action = std::move(action);
-  uv_update_time(loop.get());
-  // One more, since libuv rounds the present down to a millisecond.
-  const double milliseconds = std::ceil(std::max(delay.count(), 0.0) * 1000) + 1;
-  uv_timer_start(
-      handle_.get(),
-      [](uv_timer_t* handle) {
-        auto& state = *static_cast<State*>(handle);
-        state.owner->stop();
-        state.action();
-      },
-      static_cast<std::uint64_t>(milliseconds), 0);
+  stop();
+  const auto wait = std::chrono::ceil<Clock::duration>(std::clamp(delay, least_delay, most_delay));
+  place_ = loop.timers_.emplace(Clock::now() + wait, this);
+  loop_ = &loop;
+  action_ = std::move(action);
+}
+
+void Timer::stop() {
+  if (loop_) std::exchange(loop_, nullptr)->timers_.erase(place_);
+  action_ = nullptr;
 }
 
 void Watch::open(Loop& loop, Fd fd, Ready ready) {

@@ -7,6 +7,7 @@
 
 #include <chrono>
 #include <functional>
+#include <map>
 #include <memory>
 #include <utility>
 #include <vector>
@@ -45,6 +46,9 @@ struct CloseThenFree {
 template <class T>
 using Handle = std::unique_ptr<T, CloseThenFree<T>>;
 
+class Timer;
+class Watch;
+
 class Loop {
 public:
   Loop();
@@ -67,34 +71,44 @@ public:
   uv_loop_t* get() { return &loop_; }
 
 private:
+  friend class Timer;
+  using Timers = std::multimap<Clock::time_point, Timer*>;
+
   void run_deferred();
+  void set_alarm();
+  void run_timers();
 
   uv_loop_t loop_{};
+  Timers timers_;  // Before the actions, which may own some.
   Handle<uv_prepare_t> prepare_;
   std::vector<std::function<void()>> deferred_;
   std::vector<std::function<void()>> running_;
+  // While one of libuv's own timers is pending, the kernel sets and cancels a timer at every wait,
+  // which is 3% of a small call. This one is set only when the first of them comes sooner.
+  std::unique_ptr<Watch> alarm_;
+  Clock::time_point alarm_at_ = Clock::time_point::max();
+  bool alarm_runs_out_ = false;
   std::size_t offloaded_ = 0;
   bool ending_ = false;
 };
 
-// Holds no handle until it is started.
 class Timer {
 public:
   Timer() = default;
   Timer(const Timer&) = delete;
   Timer& operator=(const Timer&) = delete;
+  ~Timer() { stop(); }
 
   // Calls `action` once, no sooner than `delay` from now, in place of whatever was due.
   void start(Loop& loop, Seconds delay, std::function<void()> action);
-  void stop() { handle_.reset(); }
-  [[nodiscard]] bool running() const { return handle_ != nullptr; }
+  void stop();
+  [[nodiscard]] bool running() const { return loop_ != nullptr; }
 
 private:
-  struct State : uv_timer_t {
-    Timer* owner;
-    std::function<void()> action;
-  };
-  Handle<State> handle_;
+  friend class Loop;
+  Loop* loop_ = nullptr;
+  Loop::Timers::iterator place_;
+  std::function<void()> action_;
 };
 
 // Owns a descriptor, and reports when it is ready. An error counts as both readable and writable.
