@@ -1,4 +1,6 @@
 // How a worker ends, by retiring, by force or by a crash, and what becomes of its calls.
+#include <fmt/core.h>
+
 #include <algorithm>
 
 #include "daemon/service.hpp"
