@@ -170,7 +170,10 @@ void Call::refuse(std::string_view kind, std::string_view text, Value::Map attri
 void Call::conclude(std::string_view error_kind) {
   const CallPtr self = shared_from_this();
   answered_ = true;
-  if (!done_ && !is_item()) core.tally.count(error_kind);
+  if (!done_ && !is_item()) {
+    core.tally.count(error_kind);
+    if (size > wire::chunk_bytes || download) core.pace.discount_large_call();
+  }
   if (tally) {
     tally->count(error_kind);
     tally->time(Clock::now() - received_);

@@ -18,9 +18,10 @@ public:
   static constexpr std::uint64_t most_window = std::uint64_t{4} << 20U;
   static constexpr std::chrono::milliseconds longest_step{100};
 
-  // Both take the daemon's count of answered calls. Only those that end while a body is moving are
-  // held up by it.
+  // `calls` is the daemon's count of those answered. Only small ones that end while a body is
+  // moving are held up by it.
   void begin_body(std::uint64_t calls) { seen_ = calls; }
+  void discount_large_call() { ++seen_; }
   bool crowded(std::uint64_t calls, Clock::time_point now) {
     if (now - since_ > period) {
       since_ = now;

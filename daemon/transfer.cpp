@@ -86,15 +86,17 @@ void Transfer::grant() {
   // Each bit of credit costs a message and a wake-up.
   const bool worth =
       window < window_ ? granted_ == passed_ : until == allowed_ || until >= granted_ + window / 2;
-  if (until <= granted_ || !worth || !sink_has_room()) return;
-  source_.peer->link.send(wire::Credit{side_, source_.id, until - granted_});
-  if (std::exchange(granted_, until) == passed_) asked_at_ = now;
-  if (window == window_) return step_timer_.stop();
-  // The source may be waiting until it has credit for a whole chunk.
-  step_timer_.start(call_.core.loop, Pace::longest_step, [this] {
-    paced_ = false;
-    pump();
-  });
+  if (until > granted_ && worth && sink_has_room()) {
+    source_.peer->link.send(wire::Credit{side_, source_.id, until - granted_});
+    if (std::exchange(granted_, until) == passed_) asked_at_ = now;
+    step_timer_.stop();
+  }
+  // The source may be waiting until it has credit for a whole chunk of its own size.
+  if (window < window_ && granted_ > passed_ && !step_timer_.running())
+    step_timer_.start(call_.core.loop, Pace::longest_step, [this] {
+      paced_ = false;
+      pump();
+    });
 }
 
 void Transfer::note_arrival() {

@@ -84,13 +84,13 @@ def test_errors_go_direct_and_each_is_counted_and_logged_once(lent):
     errors = []
 
     def some_went_direct():
+        before = counts(board)["calls"]
         with Raw(daemon.url) as client:
             for number in range(60):
                 client.call("rig.echo", number)
-            before = counts(board)["calls"]
             numbers = [client.request("rig.fail", f"number {len(errors) + n}") for n in range(300)]
             errors.extend(client.answer(number)[0] for number in numbers)
-            return counts(board)["calls"] > before
+            return counts(board)["calls"] > before + 60 - 16  # The first 16 never do.
 
     until(some_went_direct)
     (kept,) = board.call("tw.errors", errors[-1]["id"])

@@ -207,18 +207,26 @@ def test_a_body_goes_in_short_steps_only_while_small_calls_are_frequent(start_da
         return granted[:-1]  # The last is what was left.
 
     with Raw(daemon.url) as raw, Raw(daemon.url) as other:
+        for _ in range(50):  # The daemon learns that this client is near.
+            number = raw.request("rig.length", size=len(body))
+            raw.notification("tw.credit")
+            raw.send(2, "tw.chunk", [0, number, body[:1]])
+            raw.send(2, "tw.cancel", [number])
+            assert raw.answer(number)[0]["kind"] == "tracewire.Cancelled"
+            raw.backlog.clear()
         crowd(other)  # Between bodies, they wait for none.
         assert min(steps(lambda: None)) >= 2 * CHUNK
-        until(lambda: min(steps(lambda: crowd(other))) < CHUNK)
+        until(lambda: min(steps(lambda: crowd(other))) < 2 * CHUNK)
         until(lambda: min(steps(lambda: None)) >= 2 * CHUNK)
 
 
-def test_a_sender_of_whole_chunks_alone_gets_its_credit_in_a_crowd(daemon):
+@pytest.mark.parametrize("size", [CHUNK, 200_000])
+def test_a_sender_of_whole_chunks_alone_gets_its_credit_in_a_crowd(daemon, size):
     body = msgpack.packb([[bytes(12_000_000)], {}])
     with Raw(daemon.url) as raw, Raw(daemon.url) as other:
         number, allowed = raw.request("rig.length", size=len(body)), 0
-        for start in range(0, len(body), CHUNK):
-            chunk = body[start : start + CHUNK]
+        for start in range(0, len(body), size):
+            chunk = body[start : start + size]
             while allowed < start + len(chunk):
                 allowed += raw.notification("tw.credit")[2]
             raw.send(2, "tw.chunk", [0, number, chunk])
