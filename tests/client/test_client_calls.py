@@ -10,7 +10,7 @@ import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from client_support import python
+from client_support import distrust, python
 from harness import HANDLERS, PATIENCE
 
 import tracewire
@@ -139,6 +139,7 @@ def test_wait_outlasts_a_boot_and_a_restart_costs_no_call(connect, start_daemon,
             assert board.call("tw.status")["pid"] == second.pid
             second.process.kill()
             second.stop()
+            distrust(board)
             with pytest.raises(tracewire.TransportError, match="cannot connect") as caught:
                 board.call("tw.ping")
             assert not caught.value.may_have_run
