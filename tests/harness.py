@@ -13,6 +13,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = Path(os.environ.get("TRACEWIRE_BUILD", ROOT / "build")).resolve()
+# The build whose C++ clients call it: another one, if that is for a board.
+CLIENT_BUILD = Path(os.environ.get("TRACEWIRE_CLIENT_BUILD", BUILD)).resolve()
 TRACEWIRED = BUILD / "daemon" / "tracewired"
 HANDLERS = ROOT / "tests" / "handlers"
 KERNELS = BUILD / "examples" / "kernels.so"

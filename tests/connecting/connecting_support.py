@@ -11,12 +11,12 @@ import time
 from pathlib import Path
 
 from client_support import AsyncAsBlocking
-from harness import BUILD, HANDLERS, PATIENCE, ROOT, TRACEWIRED, Daemon
+from harness import CLIENT_BUILD, HANDLERS, PATIENCE, ROOT, TRACEWIRED, Daemon
 
 import tracewire
 
 DOORMAN = ("--python", HANDLERS / "doorman.py")
-PROBE = BUILD / "tests" / "connecting" / "connect-probe"
+PROBE = CLIENT_BUILD / "tests" / "connecting" / "connect-probe"
 FOR_EVER = 100_000  # As `wait`: a client that went on trying would hang its test.
 
 

@@ -7,11 +7,12 @@ import os
 import random
 import subprocess
 
-from harness import BUILD, PATIENCE
+from harness import CLIENT_BUILD, PATIENCE
 
 import tracewire
 import tracewire.aio
 
+SHIPPER = CLIENT_BUILD / "tests" / "shipping" / "shipper"
 LARGE = random.Random(7).randbytes(1_300_001)  # Five pieces.
 
 
@@ -55,7 +56,7 @@ class Shipper:
     """The C++ SDK, whose errors are raised as the Python client's would be."""
 
     def __init__(self, url, workspace=None):
-        command = [BUILD / "tests/shipping/shipper", url, *([workspace] if workspace else [])]
+        command = [SHIPPER, url, *([workspace] if workspace else [])]
         self._process = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, encoding="utf-8"
         )
