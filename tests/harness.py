@@ -3,10 +3,12 @@
 import atexit
 import json
 import os
+import platform
 import re
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
 import threading
 from pathlib import Path
@@ -36,10 +38,20 @@ def _shut_out_the_user():
 _shut_out_the_user()
 
 
+def _elf_machine(path):
+    with open(path, "rb") as program:
+        return program.read(20)[18]
+
+
 def is_arm32():
-    """Whether the build is for 32-bit ARM, by the machine in its ELF header."""
-    with open(TRACEWIRED, "rb") as program:
-        return program.read(20)[18] == 40
+    return _elf_machine(TRACEWIRED) == 40
+
+
+def board_machine():
+    """What `uname -m` says to the daemon, which may be emulated."""
+    if _elf_machine(TRACEWIRED) == _elf_machine(sys.executable):
+        return platform.machine()
+    return "armv7l" if is_arm32() else "aarch64"
 
 
 def build_option(name):

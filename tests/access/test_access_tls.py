@@ -1,7 +1,6 @@
 """TLS listeners and upstreams, their certificates, and `tracewired stdio`."""
 
 import asyncio
-import glob
 import os
 import random
 import signal
@@ -179,7 +178,7 @@ def test_a_sites_certificate_is_pinned_checked_and_renewed(start_daemon, write, 
 
 @pytest.mark.unsanitized(reason="ASan has to be the first library that is loaded")
 def test_boards_whose_clocks_say_1970(start_daemon, write, tmp_path):
-    [library] = glob.glob("/usr/lib/*/faketime/libfaketimeMT.so.1")
+    library = "/usr/$LIB/faketime/libfaketimeMT.so.1"  # The loader knows its own folder.
     clock = {"LD_PRELOAD": library, "FAKETIME": "@1970-01-02 00:00:00", "DONT_FAKE_MONOTONIC": "1"}
     past = {**os.environ, **clock}
     state, ca = tmp_path / "state", certificate(tmp_path, "ca")

@@ -143,6 +143,7 @@ class Sshd:
         (folder / "known").write_text(
             f"[127.0.0.1]:{self.port} {(folder / 'host.pub').read_text()}"
         )
+        emulation = [f'"{n}={value}"' for n, value in os.environ.items() if n.startswith("QEMU_")]
         (folder / "sshd_config").write_text(f"""
             ListenAddress 127.0.0.1:{self.port}
             HostKey {folder}/host
@@ -153,7 +154,7 @@ class Sshd:
             PermitUserRC no
             StrictModes no
             PidFile none
-            SetEnv PATH={TRACEWIRED.parent}:/usr/bin:/bin HOME={folder}
+            SetEnv PATH={TRACEWIRED.parent}:/usr/bin:/bin HOME={folder} {" ".join(emulation)}
         """)
         self.config = folder / "ssh_config"
         self.config.write_text(f"""

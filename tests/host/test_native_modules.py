@@ -1,14 +1,13 @@
 """Libraries and C++ sources as modules: new code, lines that last, and loads that fail."""
 
 import os
-import platform
 import shutil
 import subprocess
 import time
 from pathlib import Path
 
 import pytest
-from harness import PATIENCE, Daemon, compile_plugin, plugin
+from harness import PATIENCE, Daemon, board_machine, compile_plugin, is_arm32, plugin
 from host_support import failure, sources
 
 import tracewire
@@ -122,7 +121,7 @@ def test_a_dependency_is_found_beside_the_module_or_named(board, library, write,
 def test_a_library_that_cannot_load_says_why_and_leaves_the_old(board, library, write):
     path = library()
     module, good = load(board, path), path.read_bytes()
-    here = platform.machine().replace("_", "-")
+    here = "32-bit ARM" if is_arm32() else board_machine().replace("_", "-")
     broken = {
         f"built for RISC-V, this board is {here}": good[:18] + bytes([243, 0]) + good[20:],
         "cut short: it has 5000 of": good[:5000],

@@ -7,6 +7,7 @@ import re
 import shutil
 
 import pytest
+from harness import board_machine
 from raw import Raw
 from shipping_support import tree_of
 
@@ -148,7 +149,7 @@ def test_info_needs_no_upload_and_describes_this_machine(start_daemon):
         assert "--allow-upload" in raw.call("tw.listdir")[0]["message"]
         info = raw.call("tw.info")[1]
         assert info["software"] == raw.hello["software"]
-    assert (info["host"], info["architecture"]) == ("rig", platform.machine())
+    assert (info["host"], info["architecture"]) == ("rig", board_machine())
     assert (info["kernel"], info["compiler"]) == (platform.release(), shutil.which("cc"))
     assert info["system"] == platform.freedesktop_os_release()["PRETTY_NAME"]
     assert info["cores"] == len(os.sched_getaffinity(0))
