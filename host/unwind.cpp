@@ -3,6 +3,8 @@
 #include "host/registers.hpp"
 #include "host/stack.hpp"
 
+#include <dlfcn.h>
+#include <link.h>
 #include <unistd.h>
 #include <unwind.h>
 
@@ -85,6 +87,23 @@ Step step_of(_Unwind_Context* context, const mcontext_t* awaited) {
 bool advances(const Step& from, const Step& to) {
   return to.sp > from.sp || (to.sp == from.sp && from.interrupted);
 }
+
+struct Code {
+  std::uintptr_t start = 0;
+  std::size_t size = 0;
+};
+
+Code code_of(const char* function) noexcept {
+  Dl_info found{};
+  void* symbol = nullptr;
+  if (!dladdr1(dlsym(RTLD_DEFAULT, function), &found, &symbol, RTLD_DL_SYMENT) || !symbol)
+    return {};
+  return {reinterpret_cast<std::uintptr_t>(found.dli_saddr) & ~1U,
+          static_cast<const Elf32_Sym*>(symbol)->st_size};
+}
+
+// These never return, so a return address into one is no leftover of an earlier call.
+const Code fatal_functions[] = {code_of("abort"), code_of("__assert_fail")};
 
 // A walk from a guessed state. The guess is right if it leads through the very frame of `mark`.
 struct Trial {
@@ -213,8 +232,20 @@ struct RawStack::Walk {
     if (!started) stack.add(pc_of(*state), call);
     while (mark) {
       if (std::exchange(started, false)) state->arm_r7 = last_r7, state->arm_fp = last_fp;
-      if (!bridge_gap(*state, std::max(last.sp, sp_of(*state)), *mark)) return;
+      const std::uintptr_t gap = std::max(last.sp, sp_of(*state));
+      if (!bridge_gap(*state, gap, *mark)) return;
+      add_fatal_functions(gap, sp_of(*state));
       _Unwind_Backtrace(step, this);
+    }
+  }
+
+  void add_fatal_functions(std::uintptr_t gap, std::uintptr_t end) {
+    for (const Code& code : fatal_functions) {
+      const auto* const beyond = reinterpret_cast<const std::uintptr_t*>(end);
+      const auto* const found = std::find_if(
+          reinterpret_cast<const std::uintptr_t*>(gap), beyond,
+          [&](std::uintptr_t word) { return (word & ~1U) - 1 - code.start < code.size; });
+      if (found != beyond) stack.add((*found & ~1U) - 1, call);
     }
   }
 

@@ -3,15 +3,10 @@
 import signal
 
 import pytest
-from harness import HANDLERS, Daemon, is_arm32, plugin
+from harness import HANDLERS, Daemon, plugin
 from host_support import failure, names, sources
 
 import tracewire
-
-
-def aborting():
-    """On 32-bit ARM, libc has no unwind tables for abort() and for what a failed assert calls."""
-    return "raise" if is_arm32() else "abort"
 
 
 @pytest.fixture
@@ -55,9 +50,9 @@ def test_a_stack_overflow_is_folded(crash, name, oldest):
 def test_a_failed_assert_shows_its_line(crash):
     error, frame = crash("flowing.check_positive", -1)
     assert error.signal == signal.SIGABRT
-    assert ("failed assertion" in str(error)) != is_arm32()
+    assert "failed assertion" in str(error)
     assert "assert(number > 0)" in sources(frame)[0]
-    assert aborting() in names(frame)
+    assert "abort" in names(frame)
 
 
 def test_terminate_names_the_exception_and_its_throw(crash):
@@ -95,5 +90,5 @@ def test_a_python_callback_stands_after_the_function_that_called_it(crash):
 def test_the_native_frames_under_a_python_frame_are_shown(crash):
     _, frame = crash("mixed.abort_in_libc")
     assert names(frame)[0] == "abort_in_libc"
-    assert aborting() in names(frame)[1:]
+    assert "abort" in names(frame)[1:]
     assert not any("libpython" in entry.get("module", "") for entry in frame["traceback"])
