@@ -13,6 +13,7 @@
 #include "host/refusals.hpp"
 #include "host/symbolizer.hpp"
 
+#include <csetjmp>
 #include <filesystem>
 #include <fstream>
 
@@ -93,6 +94,32 @@ std::string in_plain_words(const std::string& text) {
   }
 }
 
+#if defined(__arm__)
+// Here the dynamic linker has no unwind tables, so what a global's constructor throws cannot pass
+// through it, and ends in std::terminate. From there it is carried across, and thrown again.
+void* open_or_throw(const char* file, int flags) {
+  thread_local sigjmp_buf* way_out = nullptr;
+  static const std::terminate_handler next = std::set_terminate([] {
+    if (way_out && std::current_exception()) siglongjmp(*way_out, 1);
+    next();
+  });
+  sigjmp_buf here;
+  if (sigsetjmp(here, 0) == 0) {
+    way_out = &here;
+    void* const library = dlopen(file, flags);
+    way_out = nullptr;
+    return library;
+  }
+  way_out = nullptr;
+  const std::exception_ptr thrown = std::current_exception();
+  abi::__cxa_end_catch();  // std::terminate had caught it.
+  std::rethrow_exception(thrown);
+}
+#else
+// dlopen() is declared never to throw.
+void* (*volatile const open_or_throw)(const char*, int) = dlopen;
+#endif
+
 void* open_library(const std::string& path, const std::string& host) {
   std::error_code no_file;
   std::string start(sizeof(ElfHeader), '\0');
@@ -101,10 +128,9 @@ void* open_library(const std::string& path, const std::string& host) {
     check_header(path, start, size);
 
   const std::string file = path.find('/') == std::string::npos ? "./" + path : path;
-  // dlopen() is declared never to throw.
-  void* (*volatile const open)(const char*, int) = dlopen;
   void* library = nullptr;
-  construct_globals(path, host, [&] { library = open(file.c_str(), RTLD_NOW | RTLD_LOCAL); });
+  construct_globals(path, host,
+                    [&] { library = open_or_throw(file.c_str(), RTLD_NOW | RTLD_LOCAL); });
   if (!library) {
     std::string problem = dlerror();
     if (problem.starts_with(file + ": ")) problem.erase(0, file.size() + 2);
