@@ -1,6 +1,7 @@
 """Random graphs of submitted calls, against a model that runs them one after another."""
 
 import random
+import zlib
 from dataclasses import dataclass, field
 
 import pytest
@@ -71,7 +72,7 @@ class Model:
         if failure is None and fails:
             failure = self.fresh_failure(seed)
         if failure is None:
-            made.value = [hash((n, *(tuple(cell.value) for cell in chosen))) % 1000]
+            made.value = [zlib.crc32(repr([n, *(cell.value for cell in chosen)]).encode()) % 1000]
         for cell in changed:
             cell.value = None if failure else cell.value + made.value
         for cell in (*changed, made):

@@ -5,6 +5,7 @@ import os
 import threading
 import time
 import weakref
+import zlib
 
 import tracewire
 
@@ -71,7 +72,7 @@ def unbox(box):
 def mix(seed, inputs, changed=()):
     """A digest of all that it is given, which it also appends to each of `changed`."""
     lists = [each.items if isinstance(each, Box) else each for each in (*inputs, *changed)]
-    digest = hash((seed, *map(tuple, lists))) % 1000
+    digest = zlib.crc32(repr([seed, *lists]).encode()) % 1000
     for each in lists[len(inputs) :]:
         each.append(digest)
     return [digest]
