@@ -57,6 +57,8 @@ def test_an_installed_tree_builds_and_serves_outside_the_checkout(tmp_path, writ
     libdir = prefix / build_option("libdir")
     clean = {k: v for k, v in os.environ.items() if k not in ("PYTHONPATH", "LD_LIBRARY_PATH")}
     outside = {"cwd": tmp_path, "env": {**clean, "PKG_CONFIG_PATH": str(libdir / "pkgconfig")}}
+    if build_option("prefix") == "/usr":  # Then a program gets no rpath.
+        outside["env"]["LD_LIBRARY_PATH"] = str(libdir)
 
     def compile_with(package, source, *flags):
         query = ["pkg-config", f"--define-variable=prefix={prefix}", "--cflags", "--libs", package]
