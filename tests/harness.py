@@ -22,6 +22,8 @@ HANDLERS = ROOT / "tests" / "handlers"
 KERNELS = BUILD / "examples" / "kernels.so"
 PLUGIN_INCLUDES = [f"-I{ROOT / folder / 'include'}" for folder in ("wire", "host")]
 PATIENCE = int(os.environ.get("TRACEWIRE_PATIENCE", 30))  # Seconds after which a wait is a hang.
+# What the board's programs need to start under cross/emulate, for whoever clears the environment.
+EMULATION = [f"{name}={value}" for name, value in os.environ.items() if name.startswith("QEMU_")]
 
 
 def _shut_out_the_user():

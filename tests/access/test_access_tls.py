@@ -26,7 +26,7 @@ from guarded import (
     tracewired,
     trusting_context,
 )
-from harness import PATIENCE, TRACEWIRED
+from harness import EMULATION, PATIENCE, TRACEWIRED
 from raw import open_socket
 
 import tracewire
@@ -180,6 +180,8 @@ def test_a_sites_certificate_is_pinned_checked_and_renewed(start_daemon, write, 
 def test_boards_whose_clocks_say_1970(start_daemon, write, tmp_path):
     library = "/usr/$LIB/faketime/libfaketimeMT.so.1"  # The loader knows its own folder.
     clock = {"LD_PRELOAD": library, "FAKETIME": "@1970-01-02 00:00:00", "DONT_FAKE_MONOTONIC": "1"}
+    if EMULATION:  # It is for the board's program, and not for qemu.
+        clock["QEMU_SET_ENV"] = f"LD_PRELOAD={clock.pop('LD_PRELOAD')}"
     past = {**os.environ, **clock}
     state, ca = tmp_path / "state", certificate(tmp_path, "ca")
     board = start_daemon("--state-dir", state, listen=(TLS,), env=past)

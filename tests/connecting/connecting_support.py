@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 from client_support import AsyncAsBlocking
-from harness import CLIENT_BUILD, HANDLERS, PATIENCE, ROOT, TRACEWIRED, Daemon
+from harness import CLIENT_BUILD, EMULATION, HANDLERS, PATIENCE, ROOT, TRACEWIRED, Daemon
 
 import tracewire
 
@@ -143,7 +143,6 @@ class Sshd:
         (folder / "known").write_text(
             f"[127.0.0.1]:{self.port} {(folder / 'host.pub').read_text()}"
         )
-        emulation = [f'"{n}={value}"' for n, value in os.environ.items() if n.startswith("QEMU_")]
         (folder / "sshd_config").write_text(f"""
             ListenAddress 127.0.0.1:{self.port}
             HostKey {folder}/host
@@ -154,7 +153,7 @@ class Sshd:
             PermitUserRC no
             StrictModes no
             PidFile none
-            SetEnv PATH={TRACEWIRED.parent}:/usr/bin:/bin HOME={folder} {" ".join(emulation)}
+            SetEnv PATH={TRACEWIRED.parent}:/usr/bin:/bin HOME={folder} {shlex.join(EMULATION)}
         """)
         self.config = folder / "ssh_config"
         self.config.write_text(f"""

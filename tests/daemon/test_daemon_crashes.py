@@ -21,7 +21,8 @@ def test_a_segfault_has_its_signal_address_stack_and_stderr(board):
     error = caught.value
     assert (error.signal, error.signal_name, error.address) == (signal.SIGSEGV, "SIGSEGV", 8)
     assert (error.call, error.started) == ("rig.segfault", True)
-    assert error.stderr.endswith("about to read address 8")
+    own_words = error.stderr.partition("\nqemu: uncaught target signal")[0]
+    assert own_words.endswith("about to read address 8")
     assert "ctypes.string_at(8, 4)" in "".join(traceback.format_exception(error))
     assert board.call("rig.pid") != before
 

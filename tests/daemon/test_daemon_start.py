@@ -1,6 +1,5 @@
 """Starting, listening and stopping."""
 
-import os
 import signal
 import socket
 import stat
@@ -196,7 +195,8 @@ def test_the_daemon_links_no_python_and_a_native_worker_neither(start_daemon):
     for pid in (daemon.pid, worker):
         with open(f"/proc/{pid}/maps") as maps:
             assert "libpython" not in maps.read()
-    assert os.readlink(f"/proc/{worker}/exe").endswith("tracewire-worker")
+    with open(f"/proc/{worker}/maps") as maps:
+        assert "/tracewire-worker\n" in maps.read()
 
 
 def test_a_forced_stop_drops_the_notifications_of_a_client_that_has_gone(configured):

@@ -6,7 +6,7 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness import HANDLERS, KERNELS, PATIENCE, TRACEWIRED
+from harness import EMULATION, HANDLERS, KERNELS, PATIENCE, TRACEWIRED
 from service_manager import activated
 
 import tracewire
@@ -31,7 +31,8 @@ def test_systemds_own_activator_starts_it_for_the_first_caller(start_daemon, tmp
     path = tmp_path / "board.sock"
     with ThreadPoolExecutor() as pool:
         answer = pool.submit(add, f"unix://{path}", wait=PATIENCE)
-        arguments = ["--listen", path, TRACEWIRED, "--plugin", KERNELS]
+        arguments = [f"--setenv={variable}" for variable in EMULATION]
+        arguments += ["--listen", path, TRACEWIRED, "--plugin", KERNELS]
         daemon = start_daemon(*arguments, program="systemd-socket-activate", listen=())
         assert answer.result() == 3
     daemon.stop()
