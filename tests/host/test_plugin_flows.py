@@ -16,6 +16,9 @@ def board():
         Daemon(*plugins, "--python", HANDLERS / "mixed.py") as daemon,
         tracewire.connect(daemon.url) as board,
     ):
+        # A worker's first stack reads the plugin's debug info, and a deadline waits only 0.6 s.
+        with pytest.raises(tracewire.RemoteError):
+            board.call("flowing.apply", str, 4)
         yield board
 
 
