@@ -164,8 +164,12 @@ def test_stack_shows_what_a_worker_does_and_lets_it_go_on(board, gate, backgroun
 
 def test_one_callers_timeout_does_not_cost_another_its_healthy_call(configured, gate, background):
     daemon, board = configured(HASTY.replace("0.1", "0.3"))
-    sleeping, working = gate(), gate()
+    loading, sleeping, working = gate(), gate(), gate()
     with Raw(daemon.url) as raw:
+        # A worker's first coroutine loads asyncio, which can take longer than the timeout.
+        first = raw.request("rig.wait_async", loading.path)
+        loading.open()
+        assert raw.answer(first) == (None, "woken")
         late = raw.request("rig.wait_async", sleeping.path, timeout=0.5)
         sleeping.reached()
         healthy = background(board.call, "rig.wait", working.path)
