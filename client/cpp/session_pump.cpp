@@ -1,6 +1,4 @@
 // The part of a Session that is its pump, which session.hpp describes.
-#include <ranges>
-
 #include "client/cpp/session.hpp"
 
 namespace tracewire::sdk {
