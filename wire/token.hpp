@@ -63,7 +63,7 @@ public:
   }
   std::string_view take(std::uint64_t bytes) {
     if (bytes > rest_.size()) refuse({});
-    const std::string_view taken(rest_.data(), static_cast<std::size_t>(bytes));
+    const std::string_view taken = rest_.substr(0, static_cast<std::size_t>(bytes));
     rest_.remove_prefix(taken.size());
     return taken;
   }
